@@ -1,0 +1,26 @@
+"""Stellar populations, feedback and outflows of starbursts."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that the command line starts at once.
+_HOMES = {
+    "Estimate": "core.estimate",
+    "InputError": "core.errors",
+    "Result": "core.result",
+    "Spectrum": "core.spectrum",
+    "read_result": "core.result",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'popsynth' has no attribute {name!r}")
+    return getattr(import_module(f"popsynth.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

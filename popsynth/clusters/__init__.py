@@ -1,0 +1,1 @@
+"""Star clusters from images."""

@@ -1,0 +1,1 @@
+"""Data types, units and files that every analysis shares."""

@@ -1,0 +1,32 @@
+"""Luminosity distance."""
+
+import math
+
+from astropy import units as u
+
+from popsynth.core.errors import InputError
+from popsynth.core.units import value_in
+
+MIN_HUBBLE_FLOW_REDSHIFT = 0.01  # below it, peculiar velocities spoil the distance by over 10%
+
+
+def luminosity_distance(redshift: float, distance: u.Quantity | None = None) -> u.Quantity:
+    """`distance` if given, else the Planck 2018 luminosity distance of `redshift`, in Mpc."""
+    if distance is not None:
+        mpc = float(value_in(distance, u.Mpc, "distance"))
+        if not 0 < mpc < math.inf:
+            raise InputError(f"distance is {distance}; give a positive one.")
+        return mpc * u.Mpc
+    if redshift < MIN_HUBBLE_FLOW_REDSHIFT:
+        raise InputError(
+            f"redshift {redshift:g} is below {MIN_HUBBLE_FLOW_REDSHIFT}, too low to give a distance. "
+            'Set one, for example distance = "4.8 Mpc".'
+        )
+    from astropy.cosmology import Planck18  # slow to import
+
+    return Planck18.luminosity_distance(redshift)
+
+
+def sphere_area(distance: u.Quantity) -> float:
+    """4πD² in cm²: luminosity over flux."""
+    return 4 * math.pi * float(value_in(distance, u.cm, "distance")) ** 2

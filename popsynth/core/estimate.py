@@ -1,0 +1,143 @@
+"""A measured number, and how errors and limits travel to the numbers derived from it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.units import Array
+
+Limit = Literal["upper", "lower"] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A best value with its samples, all plain numbers in `unit`.
+
+    Without samples there are no errors, and `low` and `high` are None. If `limit` is set, `best` is
+    that limit. An unknown value is NaN, never zero, and `note` says why.
+    """
+
+    best: float
+    samples: Array = field(default_factory=lambda: np.empty(0))
+    unit: Any = u.one
+    limit: Limit = None
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "best", float(self.best))
+        object.__setattr__(self, "samples", np.asarray(self.samples, dtype=float).ravel())
+        object.__setattr__(self, "unit", u.Unit(self.unit))
+
+    def percentile(self, percent: float) -> float | None:
+        """A percentile of the samples, or None without any."""
+        if not self.samples.size:
+            return None
+        # An actual sample, so that infinite ones do no harm.
+        return float(np.percentile(self.samples, percent, method="closest_observation"))
+
+    @property
+    def median(self) -> float:
+        """The samples' median, or `best` without any."""
+        middle = self.percentile(50)
+        return self.best if middle is None else middle
+
+    @property
+    def low(self) -> float | None:
+        """The 16th percentile."""
+        return self.percentile(16)
+
+    @property
+    def high(self) -> float | None:
+        """The 84th percentile."""
+        return self.percentile(84)
+
+    @property
+    def quantity(self) -> u.Quantity:
+        """`best` with its unit."""
+        return self.best * self.unit
+
+    def to(self, unit: Any) -> "Estimate":
+        """The same in another unit."""
+        factor = self.unit.to(unit)
+        return replace(self, best=self.best * factor, samples=self.samples * factor, unit=unit)
+
+    def as_limit(self, limit: Literal["upper", "lower"]) -> "Estimate":
+        """The 95% limit that the samples set."""
+        bound = self.percentile(95 if limit == "upper" else 5)
+        return replace(self, best=self.best if bound is None else bound, limit=limit)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints. A value that is not finite is None."""
+        numbers = {"best": self.best, "median": self.median, "low": self.low, "high": self.high}
+        finite = {key: x if x is not None and math.isfinite(x) else None for key, x in numbers.items()}
+        return finite | {"unit": self.unit.to_string(), "limit": self.limit}
+
+    def __str__(self) -> str:
+        if math.isnan(self.best):
+            return f"unknown ({self.note})" if self.note else "unknown"
+        if self.limit:
+            text = f"{'<' if self.limit == 'upper' else '>'} {self.best:.3g}"
+        elif self.low is None or self.high is None:
+            text = f"{self.best:.6g}"
+        else:
+            low, median, high = (self.format(x) for x in (self.low, self.median, self.high))
+            text = f"{median} [{low}, {high}]"
+        return f"{text} {self.unit}".strip()
+
+    def __repr__(self) -> str:
+        return f"<Estimate {self}>"
+
+    def format(self, value: float) -> str:
+        """`value` with enough digits to resolve this estimate's interval."""
+        width = 0.0 if self.low is None or self.high is None else self.high - self.low
+        if not (0 < width < math.inf and 0 < abs(value) < math.inf):
+            return f"{value:.6g}"
+        return f"{value:.{min(max(math.ceil(math.log10(abs(value) / width)) + 2, 3), 10)}g}"
+
+
+def as_estimate(value: Any) -> Estimate:
+    """An Estimate as it is; a quantity or a number as one without errors."""
+    if isinstance(value, Estimate):
+        return value
+    quantity = u.Quantity(value)
+    return Estimate(quantity.value, unit=quantity.unit)
+
+
+def derive(formula: Callable[..., Any], *inputs: Any, unit: Any = u.one, note: str = "") -> Estimate:
+    """Apply `formula`, a function of quantities, to the best values and to every sample.
+
+    Inputs are estimates, quantities or numbers. Samples pair up by position, so those of one fit keep
+    their correlations; shorter sets repeat. A limit passes on in the direction that the formula moves
+    with it, and limits that pull in opposite directions leave the value unknown.
+    """
+    estimates = [as_estimate(value) for value in inputs]
+    count = max(estimate.samples.size for estimate in estimates)
+
+    def evaluate(values: list[Any]) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = formula(*(x * estimate.unit for x, estimate in zip(values, estimates, strict=True)))
+        return np.asarray(u.Quantity(value).to_value(unit), dtype=float)
+
+    bests = [estimate.best for estimate in estimates]
+    best = float(evaluate(bests))
+    samples = np.empty(0)
+    if count:
+        samples = evaluate([np.resize(e.samples if e.samples.size else e.best, count) for e in estimates])
+
+    directions = set()
+    for index, estimate in enumerate(estimates):
+        if estimate.limit:
+            step = 1e-3 * (abs(estimate.best) or 1) * (1 if estimate.limit == "lower" else -1)
+            change = float(evaluate([*bests[:index], estimate.best + step, *bests[index + 1 :]])) - best
+            if abs(change) > 1e-12 * abs(best):
+                directions.add(change > 0)
+    if len(directions) > 1:
+        return Estimate(math.nan, samples, unit, note="its inputs are limits in opposite directions")
+    if math.isnan(best):
+        note = next((e.note for e in estimates if math.isnan(e.best)), note)
+    limit: Limit = None if not directions else "lower" if True in directions else "upper"
+    return Estimate(best, samples, unit, limit, note)

@@ -1,0 +1,74 @@
+"""Flux-conserving broadening and binning, as one sparse operator."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from popsynth.core.jit import kernel
+from popsynth.core.units import Array
+
+Edges = tuple[Array, Array]  # each pixel's lower and upper wavelength
+
+_GAP_RATIO = 2.5  # a step this much longer than both of its neighbours is a gap, not a wide pixel
+_REACH = 4.5  # standard deviations at which the Gaussian is cut
+
+
+def pixel_edges(wave: Array) -> Edges:
+    """Edges midway between ascending centres. Pixels beside a gap keep their neighbours' width."""
+    step = np.diff(wave)
+    if step.size > 1:
+        neighbours = np.maximum(np.r_[step[1], step[:-1]], np.r_[step[1:], step[-2]])
+        step = np.where(step > _GAP_RATIO * neighbours, neighbours, step)
+    return wave - np.r_[step[0], step] / 2, wave + np.r_[step, step[-1]] / 2
+
+
+def resampling_operator(source: Edges, target: Edges, sigma: ArrayLike = 0.0) -> csr_array:
+    """The matrix that broadens flux densities by a Gaussian and averages them over the target pixels.
+
+    Source pixels ascend and count as flat. `sigma` is one width, or one per target pixel. A row sums to
+    the share of its pixel that the source covers: 1, except at the source's ends and gaps.
+    """
+    low, high = (np.array(edge, dtype=float) for edge in target)
+    widths = np.full(low.shape, sigma, dtype=float)
+    source_low, source_high = (np.array(edge, dtype=float) for edge in source)
+    first = np.searchsorted(source_high, low - _REACH * widths, side="right")
+    counts = np.maximum(np.searchsorted(source_low, high + _REACH * widths) - first, 0)
+    starts = np.r_[0, np.cumsum(counts)]
+    columns = np.arange(starts[-1]) + np.repeat(first - starts[:-1], counts)
+    weights = np.empty(columns.size)
+    _fill_overlaps(source_low, source_high, low, high, widths, starts, columns, weights)
+    return csr_array((weights, columns, starts), shape=(low.size, source_low.size))
+
+
+@kernel
+def _ramp(x: float, sigma: float) -> float:
+    """max(x, 0) convolved with the Gaussian."""
+    if abs(x) >= 6 * sigma:
+        return max(x, 0.0)
+    t = x / sigma
+    return 0.5 * x * math.erfc(-t / math.sqrt(2)) + sigma * math.exp(-0.5 * t * t) / math.sqrt(2 * math.pi)
+
+
+@kernel
+def _fill_overlaps(
+    source_low: Array,
+    source_high: Array,
+    low: Array,
+    high: Array,
+    sigma: Array,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    weights: Array,
+) -> None:
+    for i in range(low.size):
+        edge, beyond = math.nan, 0.0  # how much of the broadened pixel lies beyond the last edge
+        for n in range(starts[i], starts[i + 1]):
+            j = columns[n]
+            if not abs(source_low[j] - edge) < 1e-13 * edge:
+                beyond = _ramp(high[i] - source_low[j], sigma[i]) - _ramp(low[i] - source_low[j], sigma[i])
+            edge = source_high[j]
+            rest = _ramp(high[i] - edge, sigma[i]) - _ramp(low[i] - edge, sigma[i])
+            weights[n] = max(beyond - rest, 0.0) / (high[i] - low[i])
+            beyond = rest

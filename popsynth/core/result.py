@@ -1,0 +1,79 @@
+"""What every analysis returns: named estimates, and the data behind them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from popsynth.core.errors import unknown_name
+from popsynth.core.estimate import Estimate
+from popsynth.core.files import PathLike
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+
+@dataclass(eq=False, repr=False)
+class Result(Mapping[str, Estimate]):
+    """A mapping from dotted names such as "feedback.q_h" to estimates. It is plain data.
+
+    `arrays` (quantities or plain arrays) and `tables` are keyed by their HDF5 paths, such as
+    "clusters/table". `meta` holds what JSON can, under one key per analysis. `flags` maps a dotted
+    name to a sentence that the user should read before trusting the numbers.
+    """
+
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    arrays: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, "Table"] = field(default_factory=dict)
+    meta: dict[str, Any] = field(default_factory=dict)
+    flags: dict[str, str] = field(default_factory=dict)
+
+    __eq__ = object.__eq__
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name not in self.estimates:
+            raise KeyError(unknown_name("result", name, self.estimates))
+        return self.estimates[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.estimates
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.estimates)
+
+    def __len__(self) -> int:
+        return len(self.estimates)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __or__(self, other: "Result") -> "Result":
+        """Both results in one; `other` wins where a name is in both."""
+        return Result(**{part: mine | getattr(other, part) for part, mine in vars(self).items()})
+
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """What `--json` prints."""
+        return {name: estimate.summary() for name, estimate in self.items()}
+
+    def write(self, path: PathLike, overwrite: bool = False) -> None:
+        """Save as HDF5 (docs/result-format.md). An interruption leaves any earlier file as it was."""
+        from popsynth.core.result_file import write_parts
+
+        write_parts(path, overwrite, **vars(self))
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        lines = [f"{name:{width}}  {estimate}" for name, estimate in self.items()]
+        return "\n".join([*lines, *(f"! {flag}" for flag in self.flags.values())])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(f"<tr><td>{escape(n)}</td><td>{escape(str(e))}</td></tr>" for n, e in self.items())
+        flags = "".join(f"<li>{escape(flag)}</li>" for flag in self.flags.values())
+        return f"<table><tr><th>Name</th><th>Median [16%, 84%]</th></tr>{rows}</table><ul>{flags}</ul>"
+
+
+def read_result(path: PathLike) -> Result:
+    """Open a file that `Result.write` made."""
+    from popsynth.core.result_file import read_parts
+
+    return Result(**read_parts(path))

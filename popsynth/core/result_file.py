@@ -1,0 +1,108 @@
+"""The HDF5 form of a Result. docs/result-format.md describes the layout."""
+
+import io
+import json
+from typing import Any
+
+import h5py
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth import __version__
+from popsynth.core.errors import InputError
+from popsynth.core.estimate import Estimate
+from popsynth.core.files import PathLike, atomic_output
+
+FORMAT = "popsynth-result"
+FORMAT_VERSION = 1
+
+
+def write_parts(
+    path: PathLike,
+    overwrite: bool,
+    *,
+    estimates: dict[str, Estimate],
+    arrays: dict[str, Any],
+    tables: dict[str, Table],
+    meta: dict[str, Any],
+    flags: dict[str, str],
+) -> None:
+    """Write the parts of a Result."""
+    image = io.BytesIO()  # built in memory: HDF5 cannot recover from a failed write, such as a full disk
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, popsynth_version=__version__)
+        contents = {"estimates": list(estimates), "arrays": list(arrays), "tables": list(tables)}
+        for key, document in {"contents": contents, "meta": meta, "flags": flags}.items():
+            file.create_dataset(key, data=json.dumps(document, default=_plain)).attrs["unit"] = ""
+        for name, estimate in estimates.items():
+            attrs = _store(file, f"estimates/{name}", estimate.samples, estimate.unit).attrs
+            for key in ("best", "median", "low", "high"):
+                attrs[key] = np.nan if (number := getattr(estimate, key)) is None else number
+            attrs.update(limit=estimate.limit or "", note=estimate.note)
+        for name, array in arrays.items():
+            _store(file, name, np.asarray(array), getattr(array, "unit", None) or u.one)
+        for name, table in tables.items():
+            _encoded(table).write(file, path=name, serialize_meta=True, fletcher32=len(table) > 0)
+            file[name].attrs["unit"] = json.dumps({c.info.name: str(c.unit or "") for c in table.itercols()})
+            file[f"{name}.__table_column_meta__"].attrs["unit"] = ""
+    with atomic_output(path, overwrite) as temporary:
+        temporary.write_bytes(image.getbuffer())
+
+
+def read_parts(path: PathLike) -> dict[str, Any]:
+    """Read the parts of a Result."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            _check_format(file, path)
+            contents = json.loads(file["contents"][()])
+            return {
+                "estimates": {name: _estimate(file[f"estimates/{name}"]) for name in contents["estimates"]},
+                "arrays": {name: _array(file[name]) for name in contents["arrays"]},
+                "tables": {n: Table.read(file, path=n, character_as_bytes=False) for n in contents["tables"]},
+                "meta": json.loads(file["meta"][()]),
+                "flags": json.loads(file["flags"][()]),
+            }
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file. Check the path.") from error
+    except (OSError, KeyError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path}: is damaged or is not a result. Run the fit again.") from error
+
+
+def _check_format(file: h5py.File, path: PathLike) -> None:
+    if file.attrs.get("format") != FORMAT:
+        raise InputError(f"{path}: is not a popsynth result. Give a file that `popsynth fit` wrote.")
+    if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has format {version}, and this popsynth reads up to {FORMAT_VERSION}. Upgrade popsynth."
+        )
+
+
+def _store(file: h5py.File, name: str, values: np.ndarray, unit: Any) -> h5py.Dataset:
+    dataset = file.create_dataset(name, data=values, fletcher32=values.ndim > 0 and values.size > 0)
+    dataset.attrs["unit"] = unit.to_string()
+    return dataset
+
+
+def _encoded(table: Table) -> Table:
+    encoded = Table(table, copy=False)
+    encoded.convert_unicode_to_bytestring()
+    return encoded
+
+
+def _estimate(dataset: h5py.Dataset) -> Estimate:
+    attrs = dataset.attrs
+    return Estimate(attrs["best"], dataset[()], attrs["unit"], attrs["limit"] or None, attrs["note"])
+
+
+def _array(dataset: h5py.Dataset) -> Any:
+    return dataset[()] * u.Unit(dataset.attrs["unit"]) if dataset.attrs["unit"] else dataset[()]
+
+
+def _plain(value: Any) -> Any:
+    """What stands in JSON for a value that it has no type for."""
+    if isinstance(value, np.ndarray | np.generic) and not isinstance(value, u.Quantity):
+        return value.tolist()
+    return str(value)

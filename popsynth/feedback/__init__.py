@@ -1,0 +1,1 @@
+"""Feedback of the stars, energetics of the outflow, and their budget."""

@@ -1,0 +1,1 @@
+"""Emission and absorption lines of the gas."""

@@ -1,0 +1,1 @@
+"""Optimisers and samplers. Nothing here knows any astrophysics."""

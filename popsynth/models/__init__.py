@@ -1,0 +1,1 @@
+"""Model grids, atomic physics and filters."""

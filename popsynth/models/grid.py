@@ -1,0 +1,78 @@
+"""A grid of single bursts: spectra and feedback against age and metallicity, per solar mass formed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from numpy.typing import ArrayLike, NDArray
+
+from popsynth.core.errors import InputError
+from popsynth.core.units import Array
+
+Cube = NDArray[np.float32]  # [metallicity, age, wavelength], erg/s/Å per solar mass formed
+
+# What a grid may tabulate, per solar mass formed. Energies and `mass_returned` add up since the burst.
+FEEDBACK_UNITS = {
+    "q_h": u.s**-1,
+    "q_hei": u.s**-1,
+    "q_heii": u.s**-1,
+    "l_bol": u.erg / u.s,
+    "p_wind": u.erg / u.s,
+    "p_sn": u.erg / u.s,
+    "e_wind": u.erg,
+    "e_sn": u.erg,
+    "momentum_rate_wind": u.dyn,
+    "sn_rate": u.yr**-1,
+    "mass_rate_wind": u.Msun / u.yr,
+    "mass_rate_sn": u.Msun / u.yr,
+    "mass_returned": u.Msun,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Grid:
+    """Axes ascend. Spectra are interpolated linearly in flux against log age and log Z, never beyond."""
+
+    name: str
+    ages: Array  # Myr
+    metallicities: Array
+    wave: Array  # rest vacuum Å; each value is the mean over its pixel
+    fwhm: Array  # the models' resolution at each wavelength, Å
+    stellar: Cube
+    nebular: Cube | None = None  # at covering fraction 1
+    native_uv: Cube | None = None  # takes `stellar` to the FUV level of the native files
+    feedback_ages: Array = field(default_factory=lambda: np.empty(0))  # Myr
+    feedback: dict[str, Array] = field(default_factory=dict)  # name: [metallicity, feedback age]
+    meta: dict[str, Any] = field(default_factory=dict)  # plain data: imf, tracks, limits, credits, checksum
+
+    def luminosities(
+        self, nodes: Any = np.s_[:, :, :], covering_fraction: float = 1.0, uv_scale: str = "sed"
+    ) -> Cube:
+        """Stars plus nebular continuum at `nodes`, an index into [metallicity, age, wavelength]."""
+        light = self.stellar[nodes]
+        if uv_scale == "native" and self.native_uv is not None:
+            light = light * self.native_uv[nodes]
+        if self.nebular is not None and covering_fraction:
+            light = light + np.float32(covering_fraction) * self.nebular[nodes]
+        return light
+
+    def __repr__(self) -> str:
+        return f"<Grid {self.name!r}: {self.metallicities.size} metallicities × {self.ages.size} ages>"
+
+
+def locate(nodes: Array, values: ArrayLike, what: str) -> tuple[np.ndarray, np.ndarray, Array]:
+    """The nodes below and above each value, and the upper one's weight, linear in the logarithm.
+
+    A value outside the nodes is refused; `what` names it in the message.
+    """
+    points = np.asarray(values, dtype=float)
+    outside = ~((points >= nodes[0] * (1 - 1e-9)) & (points <= nodes[-1] * (1 + 1e-9)))
+    if outside.any():
+        raise InputError(
+            f"{what} {points[outside].flat[0]:g} is outside the grid's {nodes[0]:g}–{nodes[-1]:g}. "
+            "Stay within that range, or use another grid."
+        )
+    position = np.interp(np.log(points), np.log(nodes), np.arange(nodes.size))
+    below = np.minimum(position.astype(int), max(nodes.size - 2, 0))
+    return below, np.minimum(below + 1, nodes.size - 1), position - below

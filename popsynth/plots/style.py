@@ -1,0 +1,17 @@
+"""The look that all figures share. It changes none of matplotlib's global settings."""
+
+from matplotlib.figure import Figure
+
+# Okabe & Ito's colours, which stay apart under colour blindness.
+DATA = "#222222"
+MODEL = "#0072B2"
+COMPONENTS = ("#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+MASKED = "#DDDDDD"
+
+
+def new_figure(width: float, height: float, title: str = "") -> Figure:
+    """A figure of that size in inches, outside pyplot, so that it needs no display and no closing."""
+    figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
+    if title:
+        figure.suptitle(title, parse_math=False)
+    return figure

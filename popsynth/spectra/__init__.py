@@ -1,0 +1,1 @@
+"""From files to fit-ready spectra."""

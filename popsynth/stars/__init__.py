@@ -1,0 +1,1 @@
+"""Stellar populations from spectra."""

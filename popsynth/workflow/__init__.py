@@ -1,0 +1,1 @@
+"""Target files, runs, batches and reports."""
