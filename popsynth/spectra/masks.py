@@ -1,0 +1,221 @@
+"""Automatic masks: what a spectrum holds that the stellar models do not. docs/masks.md lists them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from popsynth.core.errors import InputError
+from popsynth.core.lines import ABSORPTION, EMISSION, LYA
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import C_KMS, Array, Mask
+
+# In `Spectrum.notes`, it says that no damping wing is left, so that only the core of Lyα is masked.
+LYA_MEASURED = "The Lyα absorption has been fitted, and any damping wing divided out."
+
+# Rest ångströms: the absorption trough and the emission peak.
+WIND_LINES = {"N V": (1228.0, 1246.0), "Si IV": (1385.0, 1408.0), "C IV": (1534.0, 1558.0)}
+WOLF_RAYET = {"heii_1640": (1633.0, 1648.0), "blue_bump": (4600.0, 4720.0), "red_bump": (5760.0, 5860.0)}
+
+# Observed vacuum ångströms.
+_GEOCORONAL = np.array([(1213.2, 1218.2), (1301.0, 1307.2), (1355.0, 1356.3)])  # Lyα, O I, O I]
+_SKY_LINES = np.array([5578.888, 5891.583, 5897.558, 6302.046, 6365.536])  # [O I] and Na I
+_TELLURIC = np.array([(6866.0, 6922.0), (7592.0, 7690.0), (9300.0, 9550.0)])  # O₂ B and A, H₂O
+
+_FOREST_FROM_REDSHIFT = 1.0
+
+
+@dataclass(frozen=True)
+class MaskOptions:
+    """A factor on the width of each mask: 0 switches it off, and 2 doubles it."""
+
+    gaps: float = 1.0
+    geocoronal: float = 1.0
+    sky: float = 1.0
+    lya: float = 1.0
+    interstellar: float = 1.0
+    milky_way: float = 1.0
+    nebular: float = 1.0
+    wolf_rayet: float = 1.0
+    forest: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, factor in vars(self).items():
+            if not 0 <= factor < math.inf:
+                raise InputError(f"the {name} mask is set to {factor}. Give 0 (off) or a positive factor.")
+
+
+def automatic_masks(
+    spectrum: Spectrum,
+    redshift: float,
+    options: MaskOptions = MaskOptions(),  # noqa: B008 (frozen)
+) -> dict[str, Mask]:
+    """The pixels that each mask excludes, under the names of `MaskOptions`. Empty masks are left out."""
+    masks = {}
+    for name, factor in vars(options).items():
+        if factor:
+            mask = in_ranges(spectrum, _RANGES[name](spectrum, 1 + redshift, float(factor)))
+            if mask.any():
+                masks[name] = mask
+    return masks
+
+
+def excluded(spectrum: Spectrum, redshift: float, options: MaskOptions = MaskOptions()) -> Mask:  # noqa: B008
+    """The spectrum's own mask and all the automatic ones, as one."""
+    return np.any([spectrum.mask, *automatic_masks(spectrum, redshift, options).values()], axis=0)
+
+
+def lost_wind_lines(spectra: Iterable[Spectrum], redshift: float) -> list[str]:
+    """Which of N V, Si IV and C IV have under 40% of their range left. Give spectra with all masks applied."""
+    probes = (1 + redshift) * np.linspace(*np.transpose(list(WIND_LINES.values())), 100)
+    seen = np.zeros(probes.shape, bool)
+    for spectrum in spectra:
+        low, high = spectrum.edges
+        pixel = np.minimum(np.searchsorted(high, probes), high.size - 1)
+        seen |= (low[pixel] <= probes) & (probes <= high[pixel]) & ~spectrum.mask[pixel]
+    return [name for name, share in zip(WIND_LINES, seen.mean(axis=0), strict=True) if share < 0.4]
+
+
+def in_ranges(spectrum: Spectrum, ranges: Array | Sequence[Sequence[float]]) -> Mask:
+    """The pixels whose centres lie in any of the [low, high] ranges of observed ångströms."""
+    mask = np.zeros(spectrum.wave.size, bool)
+    bounds = np.searchsorted(spectrum.wave, np.reshape(ranges, (-1, 2)))
+    for first, last in bounds[bounds[:, 1] > bounds[:, 0]].tolist():
+        mask[first:last] = True
+    return mask
+
+
+def _waves(lines: dict, *names: str) -> Array:
+    return np.array([lines[name].wave for name in names])
+
+
+def _blur(spectrum: Spectrum, waves: Array) -> Array:
+    """How far the resolution and the pixels spread a sharp feature at `waves`, to either side."""
+    low, high = spectrum.edges
+    pixel = np.minimum(np.searchsorted(spectrum.wave, waves), low.size - 1)
+    width = high[pixel] - low[pixel]
+    return width if spectrum.fwhm is None else np.maximum(spectrum.fwhm[pixel], width)
+
+
+def _around(
+    spectrum: Spectrum, waves: Array, blue: float | Array, red: float | Array, factor: float
+) -> Array:
+    """From `blue` km/s below each line to `red` above, widened by the resolution."""
+    blur = _blur(spectrum, waves)
+    below, above = (factor * np.hypot(waves * speed / C_KMS, blur) for speed in (blue, red))
+    return np.column_stack([waves - below, waves + above])
+
+
+def _widened(ranges: Array, factor: float) -> Array:
+    centres = ranges.mean(axis=1, keepdims=True)
+    return centres + factor * (ranges - centres)
+
+
+def _gaps(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    """Stretches without data, and the pixels beside them, where the flux calibration fails."""
+    good = np.flatnonzero(~spectrum.mask)
+    low, high = (edge[good] for edge in spectrum.edges)
+    pixel = high - low
+    before = np.flatnonzero(low[1:] - high[:-1] > np.maximum(3.0, 20 * pixel[:-1]))
+    margin = factor * np.maximum(0.5, pixel[before])
+    return np.column_stack([high[before] - margin, low[before + 1] + margin])
+
+
+def _geocoronal(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    blur = _blur(spectrum, _GEOCORONAL[:, 0])
+    return _widened(_GEOCORONAL + np.outer(blur, [-0.5, 0.5]), factor)
+
+
+def _sky(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    return np.vstack([_around(spectrum, _SKY_LINES, 150, 150, 1.5 * factor), _widened(_TELLURIC, factor)])
+
+
+def _lya(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    """The galaxy's and the Milky Way's Lyα, out to where their damping wings absorb about 3%."""
+    ranges = []
+    for scale, core in ((stretch, 8.0), (1.0, 4.0)):
+        wing = 0.0 if LYA_MEASURED in spectrum.notes else 5 * _trough_half_width(spectrum, scale, stretch)
+        ranges.append(scale * (LYA.wave + factor * max(core, wing) * np.array([-1, 1])))
+    return np.array(ranges)
+
+
+def _trough_half_width(spectrum: Spectrum, scale: float, stretch: float) -> float:
+    """How far from Lyα, in the absorber's ångströms, the flux stays below 35% of the continuum.
+
+    The optical depth is about 0.8 there, and falls as the inverse square of the distance. Other absorbers
+    widen one side of a trough, so the narrower side counts.
+    """
+    first, last = np.searchsorted(spectrum.wave, [scale * (LYA.wave - 60), stretch * 1430])
+    good = first + np.flatnonzero(~spectrum.mask[first:last])
+    wave, flux = spectrum.wave[good], spectrum.flux[good]
+    beyond = flux[wave > stretch * 1265]
+    if not wave.size or wave[0] > scale * (LYA.wave + 40):
+        return 0.0
+    level = np.median(beyond) if beyond.size > 10 else np.percentile(flux, 75)
+    if level <= 0:
+        return 0.0
+    widths = []
+    for side in (-1, 1):
+        offset = side * (wave / scale - LYA.wave)
+        near = (offset >= 2) & (offset < 60)
+        bins = offset[near].astype(int)
+        counts = np.bincount(bins, minlength=60)
+        if np.count_nonzero(counts[:15]) > 2:
+            mean = np.bincount(bins, flux[near], 60) / np.maximum(counts, 1) / level
+            dark = np.cumsum(np.where(counts > 0, np.clip(0.35 - mean, -0.15, 0.15), 0))
+            widths.append(np.argmax(dark) + 1.0 if dark.max() > 0 else 0.0)
+    return min(widths, default=0.0)
+
+
+_STRONG = _waves(
+    ABSORPTION,
+    *("Lydelta", "Lygamma", "C III 977", "Si II 989", "Lybeta", "C II 1036", "N II 1083", "Si II 1190"),
+    *("Si II 1193", "Si III 1206", "Si II 1260", "O I 1302", "Si II 1304", "C II 1334", "C II* 1335"),
+    *("Si II 1526", "Al II 1670", "Al III 1854", "Al III 1862", "Fe II 1608", "Fe II 2344", "Fe II 2374"),
+    *("Fe II 2382", "Fe II 2586", "Fe II 2600", "Mg II 2796", "Mg II 2803", "Mg I 2852"),
+)
+_ON_WINDS = _waves(ABSORPTION, "Si IV 1393", "Si IV 1402", "C IV 1548", "C IV 1550")
+_TOO_WEAK = _waves(ABSORPTION, "Lyalpha", "N V 1238", "N V 1242")
+_WEAK = np.setdiff1d(_waves(ABSORPTION, *ABSORPTION), np.r_[_STRONG, _ON_WINDS, _TOO_WEAK])
+
+
+def _interstellar(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    groups = ((_STRONG, 650, 300), (_ON_WINDS, 500, 250), (_WEAK, 300, 150))
+    return np.vstack([_around(spectrum, stretch * waves, blue, red, factor) for waves, blue, red in groups])
+
+
+def _milky_way(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    groups = ((_STRONG, 180), (_ON_WINDS, 120), (_WEAK, 80))
+    return np.vstack([_around(spectrum, waves, speed, speed, factor) for waves, speed in groups])
+
+
+_BRIGHT = _waves(EMISSION, "[O III] 4959", "[O III] 5007", "Halpha")
+_NEBULAR = _waves(EMISSION, *EMISSION)
+
+
+def _nebular(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    speed = np.where(np.isin(_NEBULAR, _BRIGHT), 1000.0, 300.0)
+    return _around(spectrum, stretch * _NEBULAR, speed, speed, factor)
+
+
+def _wolf_rayet(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    return stretch * _widened(np.array(list(WOLF_RAYET.values())), factor)
+
+
+def _forest(spectrum: Spectrum, stretch: float, factor: float) -> Array:
+    """Everything blueward of Lyα, at redshifts where intergalactic gas takes over about 3% of the light."""
+    return np.array([[0, stretch * LYA.wave]] if factor * (stretch - 1) >= _FOREST_FROM_REDSHIFT else [])
+
+
+_RANGES = {
+    "gaps": _gaps,
+    "geocoronal": _geocoronal,
+    "sky": _sky,
+    "lya": _lya,
+    "interstellar": _interstellar,
+    "milky_way": _milky_way,
+    "nebular": _nebular,
+    "wolf_rayet": _wolf_rayet,
+    "forest": _forest,
+}
