@@ -11,7 +11,11 @@ _HOMES = {
     "InputError": "core.errors",
     "Result": "core.result",
     "Spectrum": "core.spectrum",
+    "Target": "workflow.target",
+    "plot": "plots",
     "read_result": "core.result",
+    "read_target": "workflow.target_file",
+    "run": "workflow.runner",
 }
 __all__ = sorted(_HOMES)
 

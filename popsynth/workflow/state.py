@@ -1,6 +1,7 @@
 """What the steps of one run hand to each other."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from astropy import units as u
 
@@ -25,6 +26,8 @@ class RunState:
     # After [stars]: its best model on the pixels of each spectrum, masked where the grid has none.
     continua: list[Spectrum] = field(default_factory=list)
     result: Result = field(default_factory=Result)
+    # Add here any file read that no Path in the settings names, such as a response found through a header.
+    files_read: list[Path] = field(default_factory=list)
 
     @property
     def distance(self) -> u.Quantity:

@@ -1,0 +1,103 @@
+"""What a result was made from, and whether that has changed since."""
+
+import json
+import os
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from popsynth import __version__
+from popsynth.core.errors import InputError
+from popsynth.core.files import PathLike, checksum
+from popsynth.workflow.settings import Settings, leaves
+from popsynth.workflow.target import Target
+
+MAX_FOLDER_FILES = 10_000
+_PACKAGE = Path(__file__).parents[1]
+
+
+def describe(target: Target) -> dict[str, Any]:
+    """The settings, versions and inputs of a run. Paths are relative to `folder`, the target file's."""
+    folder = _folder(target)
+    grids = next(place for place in (_PACKAGE / "grids", _PACKAGE.parent / "grids") if place.is_dir())
+    return {
+        "name": target.name,
+        "folder": str(folder),
+        "settings": json.loads(json.dumps(_plain(target, folder), default=str)),
+        "seed": target.seed,
+        "version": __version__,
+        "grids": {
+            path.name: _checksum(path) for path in sorted(grids.glob("[!.]*")) if path.suffix != ".NOTICE"
+        },
+        "inputs": checksums(named_files(target), folder),
+    }
+
+
+def checksums(paths: Iterable[Path], folder: Path) -> dict[str, str]:
+    """The SHA-256 of each file, by its path from `folder`."""
+    return {_relative(Path(path), folder): _checksum(Path(path)) for path in paths}
+
+
+def named_files(target: Target) -> list[Path]:
+    """The files that the settings name, and those in the folders that they name."""
+    files = []
+    for path in (leaf for leaf in leaves(target) if isinstance(leaf, Path)):
+        found = sorted(item for item in path.glob("[!.]*") if item.is_file()) if path.is_dir() else [path]
+        if len(found) > MAX_FOLDER_FILES:
+            raise InputError(f"{path}: holds over {MAX_FOLDER_FILES} files. Name a folder of inputs only.")
+        files += found
+    return files
+
+
+def what_changed(target: Target, record: dict[str, Any]) -> str | None:
+    """Why the run that `record` describes is not what `target` would give now; None if it is."""
+    now = describe(target)
+    for part, label in {"version": "popsynth's version", "grids": "a built-in grid"}.items():
+        if now[part] != record.get(part):
+            return f"{label} has changed"
+    for key, value in now["settings"].items():
+        if value != record["settings"].get(key):
+            return f"the setting {key!r} has changed"
+    for name in now["inputs"] | record["inputs"]:
+        path = _folder(target) / name
+        if not path.is_file() or _checksum(path) != record["inputs"].get(name):
+            return f"the input {name} has changed"
+    return None
+
+
+def protect_inputs(output: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse an output that is one of the inputs, even when told to overwrite."""
+    if Path(output).exists() and any(Path(path).exists() and Path(path).samefile(output) for path in inputs):
+        raise InputError(f"{output}: is an input, and is never replaced. Choose another output name.")
+
+
+def _folder(target: Target) -> Path:
+    return target._files[0].parent if target._files else Path.cwd()
+
+
+def _relative(path: Path, folder: Path) -> str:
+    path = path.resolve()
+    return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
+
+
+def _plain(value: Any, folder: Path) -> Any:
+    if isinstance(value, Settings | dict):
+        return {key: _plain(item, folder) for key, item in dict(value).items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, folder) for item in value]
+    return _relative(value, folder) if isinstance(value, Path) else value
+
+
+def _checksum(path: Path) -> str:
+    try:
+        status = path.stat()
+        return _cached_checksum(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+@lru_cache(maxsize=256)
+def _cached_checksum(path: Path, _status: tuple[int, ...]) -> str:
+    """Knots share cubes of gigabytes, so a file is read again only once it has been touched."""
+    return checksum(path)
