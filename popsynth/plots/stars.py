@@ -1,0 +1,138 @@
+"""Figures of the stellar fit: the spectra, and the wind lines."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from popsynth.core.result import Result
+from popsynth.core.units import C_KMS
+from popsynth.plots import style
+from popsynth.spectra.masks import WIND_LINES
+
+_ZOOM_MARGIN = 9.0  # rest Å
+
+
+def figures(result: Result) -> dict[str, Figure]:
+    """Data, populations, masks and residuals; zooms on N V, Si IV and C IV; and any photometry."""
+    if "stars/model/flux" not in result.arrays:
+        return {}
+    spectra = [_Fitted(result, n + 1) for n in range(len(result.meta["stars"]["spectra"]))]
+    drawn = {"stars_fit": _overview(result, spectra)}
+    zooms = {
+        name: best
+        for name, span in WIND_LINES.items()
+        if (best := max(spectra, key=lambda s, span=span: s.within(span).sum())).within(span).sum() > 3
+    }
+    if zooms:
+        drawn["stars_wind_lines"] = _zooms(result, zooms)
+    if "stars/photometry" in result.tables:
+        drawn["stars_photometry"] = _photometry(result, spectra)
+    return drawn
+
+
+def population_label(result: Result, number: int) -> str:
+    """Its name and best age."""
+    history = result.meta["stars"]["populations"][number - 1]["history"]
+    kind = {"burst": "", "constant": "constant for ", "free": "mix, mean "}[history]
+    return f"pop{number}: {kind}{result[f'stars.pop{number}.age'].best:.3g} Myr"
+
+
+class _Fitted:
+    """One fitted spectrum, against rest wavelength and in a unit that keeps the numbers near 1."""
+
+    def __init__(self, result: Result, number: int) -> None:
+        prefix = f"stars/spectrum{number}/"
+        arrays = {k.removeprefix(prefix): v for k, v in result.arrays.items() if k.startswith(prefix)}
+        self.name = result.meta["stars"]["spectra"][number - 1]
+        self.wave = arrays["wave"].value / (1 + result.meta["stars"]["redshift"])
+        self.mask, self.calibration = arrays["mask"], arrays["calibration"]
+        exponent = int(np.floor(np.log10(np.median(np.asarray(arrays["model"])[~self.mask]))))
+        self.unit = 10.0**exponent
+        self.flux, self.error, self.model, self.components = (
+            np.asarray(arrays[key]) / self.unit for key in ("flux", "error", "model", "components")
+        )
+        # Bins without data hold no flux, and lines are not drawn across gaps.
+        step = np.diff(self.wave, append=self.wave[-1])
+        self.flux[(self.mask & (self.flux == 0)) | (step > 20 * np.median(step))] = np.nan
+        physical = (
+            " erg s$^{-1}$ cm$^{-2}$ Å$^{-1}$"
+            if hasattr(arrays["flux"], "unit") and arrays["flux"].unit != ""
+            else ", normalised"
+        )
+        self.label = f"$F_\\lambda$ ($10^{{{exponent}}}${physical})"
+
+    def within(self, span: Any) -> np.ndarray:
+        return (self.wave > span[0]) & (self.wave < span[1])
+
+    def draw(self, result: Result, top: Axes, bottom: Axes, span: Any, width: float) -> None:
+        shown = self.within(span)
+        wave, mask = self.wave[shown], self.mask[shown]
+        top.plot(wave, self.flux[shown], color=style.DATA, lw=width, drawstyle="steps-mid", label="data")
+        top.plot(wave, self.model[shown], color=style.MODEL, lw=1.8 * width, label="best fit")
+        for p, (flux, colour) in enumerate(zip(self.components, style.COMPONENTS, strict=False)):
+            top.plot(wave, flux[shown], color=colour, lw=1.3 * width, label=population_label(result, p + 1))
+        kept = shown & ~self.mask
+        top.set_ylim(
+            0,
+            1.3 * max(np.percentile(self.model[shown], 99), np.nanpercentile(np.r_[0, self.flux[kept]], 99)),
+        )
+        residuals = np.where(mask, np.nan, ((self.flux - self.model) / self.error)[shown])
+        bottom.axhspan(-1, 1, color=style.COMPONENTS[4], alpha=0.35, lw=0)
+        bottom.plot(wave, residuals, color=style.DATA, lw=width, drawstyle="steps-mid")
+        reach = max(4.0, np.nanpercentile(np.r_[0, np.abs(residuals)], 99.5))
+        bottom.set(xlim=span, ylim=(-reach, reach), xlabel="Rest wavelength (Å, vacuum)")
+        edges = np.r_[wave[0], (wave[1:] + wave[:-1]) / 2, wave[-1]]
+        runs = edges[np.flatnonzero(np.diff(np.r_[False, mask, False]))].reshape(-1, 2)
+        for axes in (top, bottom):
+            bars = [(low, high - low) for low, high in runs]
+            axes.broken_barh(
+                bars, (0, 1), transform=axes.get_xaxis_transform(), color=style.MASKED, lw=0, label="masked"
+            )
+        top.tick_params(labelbottom=False)
+
+
+def _overview(result: Result, spectra: list[_Fitted]) -> Figure:
+    reduced = result["stars.chi2"].best / max(result["stars.dof"].best, 1)
+    figure = style.new_figure(13, 0.6 + 3.9 * len(spectra), f"Stellar fit, χ²/dof = {reduced:.2f}")
+    axes = figure.subplots(2 * len(spectra), height_ratios=[3, 1] * len(spectra))
+    for spectrum, top, bottom in zip(spectra, axes[::2], axes[1::2], strict=True):
+        bottom.sharex(top)
+        spectrum.draw(result, top, bottom, spectrum.wave[[0, -1]], 0.5)
+        top.set_title(spectrum.name, loc="left", fontsize="medium", parse_math=False)
+        top.set_ylabel(spectrum.label)
+        bottom.set_ylabel("Residual (σ)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False)
+    return figure
+
+
+def _zooms(result: Result, zooms: dict[str, _Fitted]) -> Figure:
+    figure = style.new_figure(max(4.4 * len(zooms), 8), 4.6, "Wind lines")
+    axes = figure.subplots(2, len(zooms), height_ratios=[3, 1], sharex="col", squeeze=False)
+    for (name, spectrum), top, bottom in zip(zooms.items(), *axes, strict=True):
+        spectrum.draw(result, top, bottom, np.add(WIND_LINES[name], [-_ZOOM_MARGIN, _ZOOM_MARGIN]), 0.9)
+        top.set(title=name, ylabel=spectrum.label)
+    axes[1, 0].set_ylabel("Residual (σ)")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    return figure
+
+
+def _photometry(result: Result, spectra: list[_Fitted]) -> Figure:
+    figure = style.new_figure(8, 4.6, "Photometry")
+    axes, table = figure.subplots(), result.tables["stars/photometry"]
+    stretch = 1 + result.meta["stars"]["redshift"]
+    pivot, flux, error, model = (np.asarray(table[key]) for key in ("pivot", "flux", "error", "model"))
+    wave = result.arrays["stars/model/wave"].value * stretch
+    ends = np.r_[pivot, [s.wave[end] * stretch for s in spectra for end in (0, -1)]]
+    shown = (wave > 0.85 * ends.min()) & (wave < 1.2 * ends.max())
+    f_nu = np.asarray(result.arrays["stars/model/flux"]) * wave**2 / (C_KMS * 1e13)
+    axes.plot(wave[shown], 1e26 * f_nu[shown], color=style.MODEL, lw=0.4, alpha=0.6, label="best fit")
+    axes.plot(pivot, 1e26 * model, "s", mfc="none", ms=9, color=style.MODEL, label="in each band")
+    limits = np.asarray(table["upper_limit"], dtype=bool)
+    axes.errorbar(
+        pivot, 1e26 * flux, 1e26 * error, uplims=limits, fmt="o", ms=4, color=style.DATA, label="data"
+    )
+    axes.set(xscale="log", xlabel="Observed wavelength (Å)", ylabel=r"$F_\nu$ (mJy)", ylim=(0, None))
+    axes.legend(frameon=False)
+    return figure

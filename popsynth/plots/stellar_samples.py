@@ -1,0 +1,121 @@
+"""Figures of the stellar fit's samples: a corner plot, the ages, and the feedback's history."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from popsynth.core.result import Result
+from popsynth.plots import style
+from popsynth.plots.stars import population_label
+
+_PARAMETERS = {"age": "age (Myr)", "metallicity": "log Z", "ebv": "E(B−V)", "mass": "log mass (M$_\\odot$)"}
+_HISTORIES = (
+    ("Ionising photons (s$^{-1}$)", {"q_h": "Q(H)"}),
+    ("Power (erg s$^{-1}$)", {"p_wind": "winds", "p_sn": "supernovae"}),
+    ("Energy released (erg)", {"e_wind": "winds", "e_sn": "supernovae"}),
+)
+
+
+def figures(result: Result) -> dict[str, Figure]:
+    """Those that the result has the samples or the feedback for."""
+    drawn = {}
+    if "stars.pop1.age" in result and result["stars.pop1.age"].samples.size:
+        drawn["stars_ages"] = _ages(result)
+        if len(columns := _varying(result)) > 1:
+            drawn["stars_corner"] = _corner(columns)
+    if "feedback/history/lookback" in result.arrays:
+        drawn["feedback_history"] = _history(result)
+    return drawn
+
+
+def _numbers(result: Result) -> range:
+    return range(1, len(result.meta["stars"]["populations"]) + 1)
+
+
+def _ages(result: Result) -> Figure:
+    figure = style.new_figure(8, 4, "Ages of the populations")
+    axes = figure.subplots()
+    limits = np.array([population["age"] for population in result.meta["stars"]["populations"]])
+    edges = np.geomspace(limits.min() / 1.1, limits.max() * 1.1, 121)
+    for number, colour in zip(_numbers(result), style.COMPONENTS, strict=False):
+        age = result[f"stars.pop{number}.age"]
+        counts = np.histogram(age.samples, edges)[0]
+        axes.stairs(counts / counts.max(), edges, fill=True, alpha=0.5, color=colour)
+        axes.axvline(age.best, color=colour, label=population_label(result, number))
+    axes.axvline(result["stars.mass_weighted_age"].median, color=style.MODEL, ls="--", label="mass-weighted")
+    axes.set(xscale="log", xlabel="Age (Myr); solid lines mark the best fit", ylabel="Probability / its peak")
+    axes.xaxis.set_major_formatter("{x:g}")
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+def _varying(result: Result) -> list[tuple[str, str, np.ndarray, float]]:
+    """The label, colour, samples and best value of each parameter that is neither fixed nor tied."""
+    columns = []
+    for number, colour in zip(_numbers(result), style.COMPONENTS, strict=False):
+        for name, label in _PARAMETERS.items():
+            estimate = result.get(f"stars.pop{number}.{name}")
+            if estimate is None or name in result.meta["stars"]["populations"][number - 1]["ties"]:
+                continue
+            values = np.r_[estimate.best, estimate.samples]
+            if label.startswith("log"):
+                values = np.log10(np.maximum(values, 1e-6 * values.max() or 1))
+            if np.ptp(values[1:]) > 1e-9:
+                columns.append((f"pop{number}\n{label}", colour, values[1:], values[0]))
+    return columns
+
+
+def _corner(columns: list[tuple[str, str, np.ndarray, float]]) -> Figure:
+    """One set of axes holds all the panels, a unit square each: a hundred axes would take seconds to draw."""
+    count = len(columns)
+    figure = style.new_figure(1.6 + count, 1.6 + count, "Samples of the stellar fit (+ best fit)")
+    axes, ticks, labels, scaled = figure.subplots(), [], [], []
+    for i, (_, _, samples, best) in enumerate(columns):
+        low, high = samples.min(), samples.max()
+        scaled.append(0.06 + 0.88 * (np.r_[best, samples] - low) / (high - low))
+        marks = [x for x in MaxNLocator(3).tick_values(low, high) if low <= x <= high]
+        ticks.append([(i, 0.06 + 0.88 * (x - low) / (high - low)) for x in marks])
+        labels.append([f"{round(x, 10):g}" for x in marks])
+    for row, (_, colour, _, _) in enumerate(columns):
+        base = count - 1 - row
+        counts, edges = np.histogram(scaled[row][1:], 24)
+        axes.stairs(base + 0.9 * counts / counts.max(), row + edges, baseline=base, fill=True, color=colour)
+        for column in range(row):
+            x, y = scaled[column], scaled[row]
+            axes.plot(column + x[1:], base + y[1:], ".", ms=1.3, mew=0, alpha=0.4, color=style.DATA)
+            if 0 < x[0] < 1 and 0 < y[0] < 1:
+                axes.plot(column + x[0], base + y[0], "+", ms=8, mew=1.5, color=style.COMPONENTS[2])
+        axes.plot([0, row + 1, row + 1], [base + 1, base + 1, 0], color="0.6", lw=0.6)
+    names = [label for label, *_ in columns]
+    axes.set_xticks([i + x for group in ticks for i, x in group], sum(labels, []), fontsize=7, rotation=60)
+    axes.set_yticks(
+        [count - 1 - i + y for group in ticks[1:] for i, y in group], sum(labels[1:], []), fontsize=7
+    )
+    axes.set_xticks(np.arange(count) + 0.5001, names, minor=True, fontsize=8)
+    axes.set_yticks(
+        count - 0.5001 - np.arange(1, count), names[1:], minor=True, fontsize=8, rotation=90, va="center"
+    )
+    axes.tick_params(which="minor", length=0, pad=32)
+    axes.set(xlim=(0, count), ylim=(0, count))
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _history(result: Result) -> Figure:
+    figure = style.new_figure(13, 4, "Feedback history of all populations: median and 68% band")
+    lookback = result.arrays["feedback/history/lookback"].value
+    for axes, (label, curves) in zip(figure.subplots(1, 3, sharex=True), _HISTORIES, strict=True):
+        peak = 0.0
+        for (name, source), colour in zip(curves.items(), (style.MODEL, style.COMPONENTS[2]), strict=False):
+            if (key := f"feedback/history/{name}") in result.arrays and result.arrays[key].value.any():
+                _, low, median, high = result.arrays[key].value
+                axes.fill_between(lookback, low, high, color=colour, alpha=0.25, lw=0)
+                axes.plot(lookback, median, color=colour, label=source)
+                peak = max(peak, high.max())
+        axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+        axes.set(xlim=(lookback[-1], 0), xlabel="Time before now (Myr)", ylabel=label)
+        axes.xaxis.set_major_formatter("{x:g}")
+        if peak:
+            axes.set(yscale="log", ylim=(peak / 1e4, 2 * peak))
+            axes.legend(frameon=False, loc="lower right")
+    return figure

@@ -1,0 +1,62 @@
+"""Simulated spectra, from the forward model that the fit uses."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.errors import InputError
+from popsynth.core.seeds import random_stream
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import FLAM
+from popsynth.stars.forward import ForwardModel, Kinematics, dilution
+from popsynth.stars.library import Library
+from popsynth.stars.model import Burst, Population, StellarModel
+from popsynth.stars.observations import covered, model_fwhm, smoothed
+
+
+def simulate(
+    bursts: Sequence[Burst],
+    wavelength: u.Quantity,
+    redshift: float,
+    *,
+    fwhm: u.Quantity | None = None,
+    snr: float = 20.0,
+    noise: bool = True,
+    seed: int = 0,
+    distance: u.Quantity | None = None,
+    magnification: float = 1.0,
+    broadening: u.Quantity = 0 * u.km / u.s,
+    model: StellarModel = StellarModel(),
+    instrument: str | None = None,
+    name: str = "simulated spectrum",
+) -> Spectrum:
+    """The spectrum of one to five `bursts` at observed vacuum wavelengths, with Gaussian noise.
+
+    The errors are the smoothed flux over `snr`. The resolution is `fwhm`, or the grid's where that is
+    coarser; `broadening` is the stars' own σ. `model` gives the grid, dust law and nebular continuum.
+    """
+    if not 0 < snr < np.inf:
+        raise InputError(f"snr is {snr}. Give a positive number; noise=False leaves the noise out.")
+    populations = tuple(Population(b.age, b.metallicity, b.ebv, b.mass, b.history, b.grid) for b in bursts)
+    library = Library(replace(model, populations=populations))
+    grid = library.blocks[0].grid
+    pixels = Spectrum(
+        wavelength, np.ones(np.shape(wavelength)) * FLAM, fwhm=fwhm, instrument=instrument, name=name
+    )
+    if not covered(pixels, redshift, grid.wave).all():
+        raise InputError(f"{name}: at z = {redshift:g} its wavelengths leave the grid. Shorten their range.")
+    coarsest = np.maximum(model_fwhm(pixels.wave, redshift, grid), 0 if pixels.fwhm is None else pixels.fwhm)
+    pixels = pixels.replace(fwhm=coarsest, has_errors=True, notes=("It is simulated.",))
+    forward = ForwardModel(library, redshift, dilution(redshift, distance, magnification))
+    motion = Kinematics(0.0, broadening.to_value(u.km / u.s) ** 2)
+    flux = (
+        forward.rest_spectra(library.bounds[..., 0], library.mass_bounds[:, 0])
+        .observe(pixels, motion)
+        .sum(axis=0)
+    )
+    error = smoothed(flux, pixels.mask) / snr
+    if noise:  # the stream depends on the wavelengths, so that two spectra with one seed differ
+        flux = flux + error * random_stream(seed, f"simulate {pixels.wave[0]:.3f}").normal(size=flux.size)
+    return pixels.replace(flux=flux, error=error)

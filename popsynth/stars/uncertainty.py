@@ -1,0 +1,71 @@
+"""Samples around a best fit: from the posterior, or from refits of perturbed data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from popsynth.core.units import Array
+from popsynth.inference.tempering import Tempered, sample_tempered
+from popsynth.stars.best_fit import BestFit, solve
+from popsynth.stars.likelihood import SCALE_PRIOR_DEGREES, Solutions
+from popsynth.stars.posterior import StellarPosterior
+
+_REFIT_MEMBERS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Solutions, with each spectrum's nuisance coefficients [sample, vector] in units of their prior widths."""
+
+    solutions: Solutions
+    nuisance: list[Array]
+    run: Tempered | None = None
+
+
+def sample_posterior(
+    best: BestFit, variance_scale: Array, effort: float, rng: np.random.Generator
+) -> Samples:
+    """Draw from the posterior, with the kinematics and calibration marginalised about the best fit."""
+    likelihood = best.likelihood
+    vectors = best.nuisance_vectors(likelihood.library.model.fit_kinematics)
+    data = [vector[None] for vector in likelihood.data]
+    likelihood.set_data(data, variance_scale, vectors)
+    posterior = StellarPosterior(likelihood, rng)
+    run = sample_tempered(posterior, posterior.groups, rng, effort)
+    masses = run.extras[:, likelihood.library.mass_slots]
+    solutions = likelihood.solutions(posterior.candidates(run.points), masses)
+    return Samples(solutions, _coefficients(best, vectors, data, solutions, rng), run)
+
+
+def refit_perturbed(best: BestFit, variance_scale: Array, count: int, rng: np.random.Generator) -> Samples:
+    """Monte Carlo: add scaled noise to the data, and search each copy for its own global minimum."""
+    likelihood = best.likelihood
+    vectors = best.nuisance_vectors(likelihood.library.model.fit_kinematics)
+    data = [
+        vector + np.sqrt(scale) * rng.standard_normal((count, vector.size)) * (not is_limit)
+        for vector, scale, is_limit in zip(likelihood.data, variance_scale, likelihood.is_limit, strict=True)
+    ]
+    widths = np.where(np.isfinite(likelihood.scale_width), likelihood.scale_width, 0)
+    centres = widths * rng.standard_t(SCALE_PRIOR_DEGREES, (count, widths.size))
+    likelihood.set_data(data, variance_scale, vectors, centres)
+    solutions = solve(likelihood, rng, best.minima, members=_REFIT_MEMBERS)[1]
+    return Samples(solutions, _coefficients(best, vectors, data, solutions, None))
+
+
+def _coefficients(
+    best: BestFit,
+    vectors: list[Array],
+    data: list[Array],
+    solutions: Solutions,
+    rng: np.random.Generator | None,
+) -> list[Array]:
+    """The nuisance coefficients given each solution: their best values, or with `rng` a draw."""
+    coefficients = []
+    for s, own in enumerate(vectors):
+        weight = best.likelihood.tables.weights[s]
+        covariance = np.linalg.inv(np.eye(len(own)) + weight * own @ own.T)
+        values = weight * (data[s] @ own.T - best.likelihood.overlaps(s, own, solutions)) @ covariance
+        if rng is not None:
+            values += rng.standard_normal(values.shape) @ np.linalg.cholesky(covariance).T
+        coefficients.append(values)
+    return coefficients
