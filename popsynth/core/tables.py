@@ -46,7 +46,7 @@ def read_table(path: PathLike, hdu: int | str | None = None) -> Table:
     if b"\0" in content:
         raise InputError(f"{path}: is neither FITS nor UTF-8 text. Save it as CSV in UTF-8.")
     text = content.decode("utf-8-sig", errors="replace")
-    with _reading(path):
+    with reading(path):
         if text.lstrip().startswith("# %ECSV"):
             lines = [line for line in text.splitlines() if line.strip()]
             return _tidied(Table.read(lines, format="ascii.ecsv"), path)
@@ -94,7 +94,7 @@ def open_fits(path: PathLike) -> Iterator[fits.HDUList]:
     if not is_fits(path):
         raise InputError(f"{path}: is not a FITS file. Check the path.")
     with (
-        _reading(path),
+        reading(path),
         warnings.catch_warnings(action="ignore", category=AstropyWarning),
         fits.open(Path(path), memmap=False) as hdus,
     ):
@@ -131,12 +131,13 @@ def _first_bytes(path: PathLike, count: int) -> bytes:
     if not Path(path).is_file():
         cause = "is a folder" if Path(path).is_dir() else "no such file"
         raise InputError(f"{path}: {cause}. Check the path.")
-    with _reading(path), get_readable_fileobj(Path(path), encoding="binary") as file:
+    with reading(path), get_readable_fileobj(Path(path), encoding="binary") as file:
         return file.read(count)
 
 
 @contextmanager
-def _reading(path: PathLike) -> Iterator[None]:
+def reading(path: PathLike) -> Iterator[None]:
+    """Turn what a damaged file makes a library raise into an InputError."""
     try:
         yield
     except InputError:

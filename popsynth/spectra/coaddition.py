@@ -1,0 +1,113 @@
+"""Combining exposures, segments and gratings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from popsynth.core.errors import InputError
+from popsynth.core.resample import Edges, resampling_operator
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import Array
+
+_BLOCKS = 6  # stretches of a spectrum in which its mean variance is taken
+_MIN_BLOCK = 500  # pixels
+
+
+def coadd(spectra: Sequence[Spectrum], weights: Sequence[Array | float] | None = None) -> Spectrum:
+    """The weighted mean of spectra of one source, conserving flux.
+
+    The result has the coarsest input's pixels at each wavelength. `weights` gives each spectrum's weight per
+    pixel, such as exposure time × sensitivity. The default is the inverse of its variance averaged over
+    hundreds of pixels. A pixel's own variance is never used: it would favour the exposures that happened
+    to count fewer photons, and bias faint spectra low.
+
+    A pixel that straddles two output pixels shares its variance between them, so that the errors of any
+    later sum are right without a covariance matrix.
+    """
+    _check(spectra, weights)
+    if len(spectra) == 1:
+        return spectra[0]
+    edges = _common_pixels(spectra)
+    width = edges[1] - edges[0]
+    sums = np.zeros((width.size, 4))
+    for index, spectrum in enumerate(spectra):
+        low, high = spectrum.edges
+        weight = _smooth_inverse_variance(spectrum) if weights is None else weights[index]
+        density = np.where(spectrum.mask, 0.0, weight / (high - low))
+        fwhm = 0.0 if spectrum.fwhm is None else spectrum.fwhm
+        variance = density * (high - low) * spectrum.error**2
+        terms = np.stack(np.broadcast_arrays(1.0, spectrum.flux, variance, fwhm), axis=1)
+        terms[spectrum.mask] = 0.0
+        near = slice(np.searchsorted(edges[1], low[0]), np.searchsorted(edges[0], high[-1]))
+        operator = resampling_operator((low, high), (edges[0][near], edges[1][near]))
+        operator.data[operator.data < 1e-6] = 0.0  # rounding must not fill a masked pixel from its neighbour
+        sums[near] += operator @ (density[:, None] * terms)
+    mask = sums[:, 0] == 0
+    total = np.where(mask, np.nan, sums[:, 0])
+    wave = (edges[0] + edges[1]) / 2
+    fwhm_known = all(spectrum.fwhm is not None for spectrum in spectra)
+    notes = dict.fromkeys(note for spectrum in spectra for note in spectrum.notes)
+    return spectra[0].replace(
+        edges=edges,
+        wave=wave,
+        flux=sums[:, 1] / total,
+        error=np.sqrt(sums[:, 2] / width) / total,
+        mask=mask,
+        fwhm=np.interp(wave, wave[~mask], (sums[:, 3] / total)[~mask]) if fwhm_known else None,
+        lsf=spectra[0].lsf if all(spectrum.lsf is spectra[0].lsf for spectrum in spectra) else None,
+        notes=(*notes, f"{len(spectra)} exposures or segments were coadded."),
+    )
+
+
+def level_against(part: Spectrum, whole: Spectrum) -> tuple[float, float]:
+    """The ratio of the summed fluxes over `part`'s good pixels, and its error."""
+    good = ~part.mask
+    reference = np.interp(part.wave[good], whole.wave[~whole.mask], whole.flux[~whole.mask]).sum()
+    if not reference > 0:
+        return np.nan, np.nan
+    return part.flux[good].sum() / reference, float(np.linalg.norm(part.error[good])) / reference
+
+
+def _check(spectra: Sequence[Spectrum], weights: Sequence[Array | float] | None) -> None:
+    if not spectra or (weights is not None and len(weights) != len(spectra)):
+        raise InputError("To coadd, give at least one spectrum, and one weight for each or none.")
+    for spectrum in spectra:
+        if spectrum.mask.all() or not spectrum.has_errors:
+            lack = "good pixels. Leave it out" if spectrum.has_errors else "errors. Use estimate_errors first"
+            raise InputError(f"{spectrum.name}: has no {lack}.")
+        if spectrum.normalised != spectra[0].normalised:
+            raise InputError(
+                f"{spectrum.name} and {spectra[0].name}: only one is flux-calibrated, so they cannot be "
+                "coadded. Give them as separate spectra."
+            )
+
+
+def _smooth_inverse_variance(spectrum: Spectrum) -> Array:
+    wave, variance = spectrum.wave[~spectrum.mask], spectrum.error[~spectrum.mask] ** 2
+    blocks = np.array_split(np.arange(wave.size), np.clip(wave.size // _MIN_BLOCK, 1, _BLOCKS))
+    # The cap keeps airglow and cosmic rays from setting the weight of a whole stretch.
+    means = [np.minimum(variance[block], np.percentile(variance[block], 95)).mean() for block in blocks]
+    return 1 / np.interp(spectrum.wave, [wave[block].mean() for block in blocks], means)
+
+
+def _common_pixels(spectra: Sequence[Spectrum]) -> Edges:
+    """The coarsest spectrum's pixels, and those of the next coarsest where it has none, and so on."""
+    first, *others = sorted(spectra, key=lambda each: -np.median(each.edges[1] - each.edges[0]))
+    low, high = first.edges
+    for spectrum in others:
+        pixel = np.minimum(np.searchsorted(high, spectrum.wave), high.size - 1)
+        new = (spectrum.wave < low[pixel] * (1 - 1e-12)) | (spectrum.wave > high[pixel])
+        if not new.any():
+            continue
+        places = np.searchsorted(high, spectrum.wave[new])
+        low, high = (
+            np.insert(low, places, spectrum.edges[0][new]),
+            np.insert(high, places, spectrum.edges[1][new]),
+        )
+        added = np.zeros(low.size, bool)
+        added[places + np.arange(places.size)] = True
+        # An added pixel is stretched or trimmed to meet the earlier one beside it.
+        meets = low[1:] - high[:-1] < np.where(added[1:], (high - low)[1:], (high - low)[:-1])
+        after, before = meets & added[1:] & ~added[:-1], meets & added[:-1] & ~added[1:]
+        low[1:][after], high[:-1][before] = high[:-1][after], low[1:][before]
+    return low, high

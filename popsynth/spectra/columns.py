@@ -1,0 +1,237 @@
+"""Finding a spectrum in the columns of a table."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.tables import column_key, numbers
+from popsynth.core.unit_names import parse_unit
+from popsynth.core.units import Array, Mask
+from popsynth.spectra.noise import local_scatter
+from popsynth.spectra.stored import ReadOptions, Stored, typical
+
+# Patterns for a name without its separators, qualifiers and unit.
+_FLUX = r"(flux(density)?|f(lux)?(lam(bda)?|nu)|fl?|spec(trum)?)"
+_ERROR = r"(e|err(ors?|s)?|1?sig(ma)?|unc(ert(ainty)?)?|noise|std(d?ev)?|rms)"
+ROLES = {
+    "wavelength": r"wave?(len(gths?)?)?|awav|wv?l|w|lam(bda)?|λ|spectralaxis|freq(uency)?",
+    "log_wavelength": r"log(10)?(lam(bda)?|wave(length)?)",
+    "flux": _FLUX,
+    "error": rf"{_FLUX}?{_ERROR}{_FLUX}?|d{_FLUX}",
+    "ivar": rf"{_FLUX}?(ivar|inv(erse)?var(iance)?){_FLUX}?",
+    "variance": rf"{_FLUX}?(var(iance)?|stat){_FLUX}?",
+    "dq": r"dq|(data)?qual(ity)?(flags?)?|(dq)?flags?|bad(pix(els?)?)?(mask)?|bpm",
+    "mask": r"(pix(el)?)?mask(ed)?",
+    "good": r"good(pix(els?)?)?(mask)?|gpm|valid",
+}
+_QUALIFIERS = {
+    "air": "air",
+    "vac": "vacuum",
+    "vacuum": "vacuum",
+    "obs": "observed",
+    "observed": "observed",
+    "rest": "rest",
+    "restframe": "rest",
+    "norm": "normalised",
+    "normalised": "normalised",
+    "normalized": "normalised",
+}
+_UNIT_SUFFIX = re.compile(r"a|aa|å|ang|angstroms?|nm|[uµμ]m|microns?|hz|[nuµμm]?jy")
+_STATED_UNIT = r"(?:{0}\w*[ _]units?|units?[ _]{0}\w*)\s*[:=]\s*(.+)|^{0}\w*(?: is| are)? in ([^,;]+)"
+
+
+@dataclass
+class _Column:
+    name: str
+    unit: u.UnitBase | None
+    qualifiers: set[str]
+
+
+def has_spectrum(table: Table, options: ReadOptions) -> bool:
+    """Whether the table has a wavelength and a flux column."""
+    roles = {_describe(table, name)[0] for name in table.colnames} | set(options.columns)
+    return "flux" in roles and bool(roles & {"wavelength", "log_wavelength"})
+
+
+def from_table(table: Table, options: ReadOptions) -> list[Stored]:
+    """The spectrum in `table`; one for each row if the cells hold arrays."""
+    name = table.meta["path"]
+    columns, by_position = _find_columns(table, options)
+    wave = columns.get("wavelength") or columns["log_wavelength"]
+    flux = columns["flux"]
+    values = {role: np.atleast_2d(numbers(table, column.name)) for role, column in columns.items()}
+    if len({array.shape for array in values.values()}) > 1 or values["flux"].ndim > 2:
+        raise InputError(
+            f"{name}: its wavelength, flux and error columns differ in shape. Give one spectrum."
+        )
+    comments = [str(line) for line in table.meta["comments"]]
+    flux_unit = flux.unit or _unit_in_comments(comments, "flux")
+    if flux_unit is None and re.search("f_?nu", flux.name):
+        flux_unit = u.UnrecognizedUnit("F_nu")
+    pieces = []
+    for index in range(len(values["flux"])):
+        row = {role: array[index] for role, array in values.items()}
+        with np.errstate(over="ignore"):
+            waves = row["wavelength"] if "wavelength" in row else 10 ** row["log_wavelength"]
+        stored = Stored(
+            name,
+            waves,
+            row["flux"],
+            wave_unit=wave.unit or _unit_in_comments(comments, "wave"),
+            flux_unit=flux_unit or (u.one if "normalised" in flux.qualifiers else None),
+            medium=min(wave.qualifiers & {"air", "vacuum"}, default=None),
+            customary_medium=_medium_in_comments(comments),
+            frame=min(wave.qualifiers & {"observed", "rest"}, default=None),
+        )
+        _add_errors(stored, row, columns, by_position)
+        stored.mask = _flagged(stored, row, options.good_flag)
+        used = ", ".join(f"{role} from {column.name!r}" for role, column in columns.items())
+        stored.notes.insert(0, f"Columns: {used}.")
+        if "norm" in table.colnames and "norm" not in {column.name for column in columns.values()}:
+            first = numbers(table, "norm").flat[0]
+            stored.flags["norm"] = (
+                f"The column 'norm' ({first:.6g}) was not applied. Put any scale in flux_unit."
+            )
+        pieces.append(stored)
+    return pieces
+
+
+def _describe(table: Table, name: str) -> tuple[str | None, _Column]:
+    """The role that a column's name gives it."""
+    unit = getattr(table[name], "unit", None)
+    words = re.findall(r"[^\W_]+", re.sub(r"^(rest|obs)(?=w|lam)", r"\1_", name.lower()))
+    if isinstance(unit, u.UnrecognizedUnit) and str(unit).lower() in _QUALIFIERS:  # "wavelength (air)"
+        words, unit = [*words, str(unit).lower()], None
+    qualifiers = {_QUALIFIERS[word] for word in words if word in _QUALIFIERS}
+    words = [word for word in words if word not in _QUALIFIERS]
+    if len(words) > 1 and _UNIT_SUFFIX.fullmatch(words[-1]):
+        suffix = words.pop()
+        unit = unit or parse_unit(suffix)
+    if words == ["awav"]:
+        qualifiers.add("air")
+    role = next((role for role, pattern in ROLES.items() if re.fullmatch(pattern, "".join(words))), None)
+    return role, _Column(name, unit, qualifiers)
+
+
+def _find_columns(table: Table, options: ReadOptions) -> tuple[dict[str, _Column], bool]:
+    """The column of each role, and whether they were taken by position."""
+    name = table.meta["path"]
+    chosen = {}
+    for role, label in options.columns.items():
+        if role not in ROLES:
+            raise InputError(f"{name}: {unknown_name('kind of column', role, ROLES)}")
+        if column_key(label) not in table.colnames:
+            raise InputError(f"{name}: {unknown_name('column', label, table.colnames)}")
+        chosen[role] = _describe(table, column_key(label))[1]
+    described = [_describe(table, label) for label in table.colnames]
+    unnamed = all(re.fullmatch(r"col\d+", label) for label in table.colnames)
+    prose = table.meta.get("names_from_comment") and not has_spectrum(table, ReadOptions())
+    by_position = unnamed or bool(prose and described[0][0] is None and described[-1][0] is None)
+    if by_position:
+        roles = ["wavelength", "flux", "error"]
+        if len(described) == 4 and np.all(np.nan_to_num(numbers(table, table.colnames[3])) % 1 == 0):
+            roles.append("mask")
+        described = [(role, column) for role, (_, column) in zip(roles, described, strict=False)]
+    taken = {column.name for column in chosen.values()}
+    for group in (
+        ("wavelength", "log_wavelength"),
+        ("flux",),
+        ("error", "ivar", "variance"),
+        ("dq", "mask", "good"),
+    ):
+        for role in group:
+            found = [column for kind, column in described if kind == role and column.name not in taken]
+            if found and not chosen.keys() & group:
+                chosen[role] = _best(found, role, name)
+    if "flux" not in chosen or not chosen.keys() & {"wavelength", "log_wavelength"}:
+        raise InputError(
+            f"{name}: found no {'flux' if 'flux' not in chosen else 'wavelength'} among its columns "
+            f'({", ".join(table.colnames[:12])}). Name them: columns = {{ wavelength = "…", flux = "…" }}.'
+        )
+    return chosen, by_position and "error" not in options.columns
+
+
+def _best(found: list[_Column], role: str, name: str) -> _Column:
+    """Of several columns for one role, the plainly named, or the one neither rest-frame nor normalised."""
+    plain = [column for column in found if column.name in (role, "wave", "err", "flux_err", "flux_error")]
+    found = plain or [c for c in found if not c.qualifiers & {"rest", "normalised"}] or found
+    if len(found) > 1:
+        raise InputError(
+            f"{name}: both {found[0].name!r} and {found[1].name!r} may be the {role}. "
+            f'Choose one: columns = {{ {role} = "{found[0].name}" }}.'
+        )
+    return found[0]
+
+
+def _unit_in_comments(comments: list[str], quantity: str) -> u.UnitBase | None:
+    for line in comments:
+        if stated := re.search(_STATED_UNIT.format(quantity), line, re.I):
+            unit = parse_unit((stated[1] or stated[2]).strip(" .'\"[]").removeprefix("units of "))
+            if stated[1] or not isinstance(unit, u.UnrecognizedUnit):  # "wavelengths are in vacuum"
+                return unit
+    return None
+
+
+def _medium_in_comments(comments: list[str]) -> str | None:
+    about_waves = " ".join(line for line in comments if re.search("wave|medium", line, re.I))
+    media = set(re.findall(r"\b(?:air|vacuum)\b", about_waves.lower()))
+    return media.pop() if len(media) == 1 else None
+
+
+def _add_errors(stored: Stored, row: dict[str, Array], columns: dict[str, _Column], guessed: bool) -> None:
+    powers = {"error": 1.0, "variance": 0.5, "ivar": -0.5}
+    role = next((role for role in powers if role in row), None)
+    if role is None:
+        return
+    positive = np.where(row[role] > 0, row[role], np.nan)
+    if np.isnan(positive).all():
+        return
+    # Headers misstate the unit of a variance so often that it is always taken on the flux's scale.
+    stored.error = positive ** powers[role]
+    stored.error_unit = columns[role].unit if role == "error" else None
+    usable = np.isfinite(stored.flux + positive) & (stored.flux != 0)
+    if guessed and usable.sum() > 50 and (scatter := np.median(local_scatter(stored.flux[usable]))) > 0:
+        misfit = {kind: abs(np.log(typical(positive[usable]) ** p / scatter)) for kind, p in powers.items()}
+        likeliest = min(misfit, key=misfit.__getitem__)
+        if misfit[likeliest] < np.log(1.5) and misfit["error"] > np.log(3):
+            raise InputError(
+                f"{stored.name}: by the scatter, its third column is the {likeliest} and not the error. "
+                f'Say which it is: columns = {{ {likeliest} = "{columns[role].name}" }}.'
+            )
+
+
+def _flagged(stored: Stored, row: dict[str, Array], good_flag: int | None) -> Mask | None:
+    role = next((role for role in ("dq", "mask", "good") if role in row), None)
+    if role is None or np.isnan(row[role]).all():
+        return None
+    if good_flag is not None:
+        return row[role] != good_flag
+    flags = np.nan_to_num(row[role])
+    marked = flags != 0
+    if role == "good" or (role == "mask" and flags.max() == 1 and _ones_are_good(stored, marked)):
+        stored.notes.append("In its mask, 1 marks the good pixels.")
+        return ~marked
+    return marked
+
+
+def _ones_are_good(stored: Stored, ones: Mask) -> bool:
+    """A column called "mask" is used both ways. The good pixels are the many, and the less noisy."""
+    if ones.all():
+        return True
+    noise = np.abs(np.gradient(stored.flux)) if stored.error is None else stored.error
+    noise = np.where((noise > 0) & np.isfinite(stored.flux + noise), noise, np.inf)
+    of_ones, of_zeros = (np.percentile(noise[part], 50, method="lower") for part in (ones, ~ones))
+    ones_better, zeros_better = of_zeros > 1.3 * of_ones, of_ones > 1.3 * of_zeros
+    share = ones.mean()
+    if not zeros_better and (share > 0.8 or (share > 0.5 and ones_better)):
+        return True
+    if zeros_better or share < 0.2 or (share < 0.4 and not ones_better):
+        return False
+    raise InputError(
+        f"{stored.name}: its mask is 1 in {share:.0%} of the pixels, which may be the good ones or the bad. "
+        "Give the value that marks good pixels: good_flag = 0 or good_flag = 1."
+    )

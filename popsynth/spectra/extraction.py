@@ -1,0 +1,167 @@
+"""A spectrum from a circular aperture in a cube."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.errors import InputError
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import Array, value_in
+from popsynth.spectra.cos import VIGNETTING
+from popsynth.spectra.cube import BLOCK_VOXELS, Cube
+
+COS_RADIUS = 1.25  # arcseconds
+_MAX_MISSING = 0.02  # of the aperture's weight, before a plane is masked
+_RINGS = 250  # nested discs that make up the vignetted aperture
+_MARGIN = 0.6  # of the radius, around the aperture in its picture
+
+
+@dataclass(frozen=True, eq=False)
+class Aperture:
+    """A circle on the sky, of `radius` arcseconds; with `vignetting`, weighted as the COS aperture is."""
+
+    position: Any
+    radius: float
+    vignetting: bool
+
+    def place(self, wcs: Any, shape: tuple[int, int], name: str, margin: float = 0.0) -> "Footprint":
+        """The pixels of an image under the aperture, and up to `margin` arcseconds around it."""
+        if not wcs.has_celestial:
+            raise InputError(f"{name}: has no sky coordinates (WCS). Give a calibrated file.")
+        centre = np.array(wcs.world_to_pixel(self.position), dtype=float)[::-1]
+        scale = np.array([side.to_value(u.arcsec) for side in wcs.proj_plane_pixel_scales()])[::-1]
+        size, reach = np.array(shape), self.radius / scale
+        if not np.all((centre - reach > -0.5 - 1e-6) & (centre + reach < size - 0.5 + 1e-6)):
+            middle = wcs.pixel_to_world(shape[1] / 2 - 0.5, shape[0] / 2 - 0.5).icrs
+            raise InputError(
+                f"{name}: the aperture, {self}, is not "
+                f"wholly inside the field, {size[1] * scale[1]:.1f}″ × {size[0] * scale[0]:.1f}″ around "
+                f"{middle.to_string(precision=5)}. Check the position and the radius."
+            )
+        first = np.maximum(np.floor(centre - reach - margin / scale + 0.5), 0).astype(int)
+        last = np.minimum(np.ceil(centre + reach + margin / scale + 0.5), size).astype(int)
+        y, x = ((np.arange(first[i], last[i] + 1) - 0.5 - centre[i]) * scale[i] for i in (0, 1))
+        return Footprint(slice(first[0], last[0]), slice(first[1], last[1]), x, y, self._weights(x, y))
+
+    def __str__(self) -> str:
+        return f"{self.radius:g}″ in radius at {self.position.icrs.to_string(precision=6)}"
+
+    def _weights(self, x: Array, y: Array) -> Array:
+        """The mean throughput over each pixel. A falling throughput is a stack of ever smaller discs."""
+        if not self.vignetting:
+            return _disc_overlap(x, y, self.radius)
+        radii = np.linspace(0, self.radius, _RINGS + 1)
+        throughput = np.interp(radii, *VIGNETTING)
+        weights = throughput[-1] * _disc_overlap(x, y, self.radius)
+        for radius, drop in zip((radii[1:] + radii[:-1]) / 2, -np.diff(throughput), strict=True):
+            weights += drop * _disc_overlap(x, y, radius)
+        return weights
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """An aperture's `weights` on some rows and columns, whose edges are `x` and `y` arcseconds from it."""
+
+    rows: slice
+    columns: slice
+    x: Array
+    y: Array
+    weights: Array
+
+
+def make_aperture(
+    position: Any, radius: u.Quantity | str | None = None, vignetting: bool | None = None
+) -> Aperture:
+    """By default the COS aperture: 1.25″ in radius, vignetted. Any other radius is not vignetted.
+
+    `position` is a SkyCoord, (RA, Dec) in degrees, or ICRS text such as "00:36:52.7 -33:33:17".
+    """
+    arcseconds = COS_RADIUS if radius is None else float(value_in(radius, u.arcsec, "the aperture's radius"))
+    if vignetting is None:
+        vignetting = bool(np.isclose(arcseconds, COS_RADIUS))
+    if not 0 < arcseconds <= (COS_RADIUS + 1e-6 if vignetting else 3600):
+        raise InputError(
+            f"the aperture's radius is {arcseconds:g}″. Give a positive radius, of at most {COS_RADIUS}″ "
+            "with the COS vignetting."
+        )
+    return Aperture(sky_position(position), arcseconds, vignetting)
+
+
+def sky_position(position: Any) -> Any:
+    """A SkyCoord. In text, a sexagesimal right ascension is in hours and a decimal one in degrees."""
+    from astropy.coordinates import SkyCoord  # slow to import
+
+    if isinstance(position, SkyCoord) and position.isscalar:
+        return position
+    try:
+        parts = position.replace(",", " ").split() if isinstance(position, str) else list(position)
+        if any(isinstance(part, str) for part in parts):
+            hours = len(parts) > 2 or ":" in str(parts[0]) or len(str(parts[0]).split()) > 1
+            return SkyCoord(" ".join(map(str, parts)), unit=(u.hourangle if hours else u.deg, u.deg))
+        right_ascension, declination = parts
+        return SkyCoord(right_ascension, declination, unit=u.deg)
+    except (TypeError, ValueError, u.UnitsError) as error:
+        raise InputError(
+            f"the position {position!r} is not understood. Give [RA, Dec] in degrees, "
+            'or "00:36:52.7 -33:33:17".'
+        ) from error
+
+
+def extract_spectrum(
+    cube: Cube, position: Any, radius: u.Quantity | str | None = None, vignetting: bool | None = None
+) -> Spectrum:
+    """The flux inside an aperture (see `make_aperture`), with each spaxel weighted by its exact overlap."""
+    return extract_with_image(cube, make_aperture(position, radius, vignetting))[0]
+
+
+def extract_with_image(cube: Cube, aperture: Aperture) -> tuple[Spectrum, Footprint, Array]:
+    """The spectrum, where it was taken, and the cube's mean image there."""
+    footprint = aperture.place(cube.wcs, cube.shape, str(cube.path), _MARGIN * aperture.radius)
+    weights = footprint.weights.ravel()
+    count = cube.axis.wave.size
+    flux, variance, missing = np.zeros((3, count))
+    light, seen = np.zeros((2, *footprint.weights.shape))
+    step = max(BLOCK_VOXELS // weights.size, 1)
+    for start in range(0, count, step):
+        planes = slice(start, start + step)
+        block = cube.read(footprint.rows, footprint.columns, planes)
+        flux[planes] = weights @ block.flux.reshape(weights.size, -1)
+        variance[planes] = weights**2 @ np.where(block.mask, 0, block.error**2).reshape(weights.size, -1)
+        missing[planes] = weights @ block.mask.reshape(weights.size, -1) / weights.sum()
+        light += block.flux.sum(axis=2)
+        seen += np.sum(~block.mask, axis=2)
+    mask = missing > _MAX_MISSING
+    if mask.all():
+        raise InputError(
+            f"{cube.path}: at least {missing.min():.0%} of the aperture has no data at every wavelength. "
+            "Check the position and the radius."
+        )
+    present = np.where(mask, 1.0, 1 - missing)
+    kind = "with the COS vignetting" if aperture.vignetting else "without vignetting"
+    notes = [f"Extracted from an aperture {aperture}, {kind}."]
+    if cube.has_errors and cube.error_scale != 1:
+        notes.append(f"The errors were multiplied by {cube.error_scale:g}.")
+    spectrum = cube.axis.replace(
+        flux=flux / present,
+        error=np.sqrt(variance) / present if cube.has_errors else np.ones(count),
+        has_errors=cube.has_errors,
+        mask=mask,
+        notes=(*cube.axis.notes, *notes),
+    )
+    return spectrum, footprint, light / np.where(seen > 0, seen, np.nan)
+
+
+def _disc_overlap(x: Array, y: Array, radius: float) -> Array:
+    """The share of each pixel, with edges `x` and `y`, that lies inside a circle around the origin."""
+
+    def under_arc(t: Array) -> Array:
+        return (t * np.sqrt(np.maximum(radius**2 - t**2, 0)) + radius**2 * np.arcsin(t / radius)) / 2
+
+    # The disc's area between the origin and each corner: a rectangle up to where the arc cuts it.
+    wide, high = np.minimum(np.abs(x), radius), np.minimum(np.abs(y), radius)[:, None]
+    cut = np.minimum(wide, np.sqrt(np.maximum(radius**2 - high**2, 0)))
+    area = np.sign(x) * np.sign(y)[:, None] * (cut * high + under_arc(wide) - under_arc(cut))
+    share = np.diff(np.diff(area, axis=0), axis=1) / np.outer(np.diff(y), np.diff(x))
+    return np.where(share > 1e-12, share, 0.0)

@@ -1,0 +1,112 @@
+"""Errors measured from the scatter of the flux."""
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from popsynth.core.errors import InputError
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import Array, Mask
+
+WINDOW = 50  # pixels
+DEGREE = 7
+_SIGMA_PER_MAD = 1.4826
+_LINE = 11  # pixels across a narrow line
+_CLIP = 4.0  # standard deviations
+
+
+def local_scatter(flux: Array, window: int = 3 * WINDOW) -> Array:
+    """The noise at each pixel: the DER_SNR estimator (Stoehr et al. 2008) in a sliding window.
+
+    It takes the median of |2 f[i] − f[i−2] − f[i+2]|, so lines and correlated neighbours barely move it.
+    """
+    curvature = np.abs(2 * flux[2:-2] - flux[:-4] - flux[4:])
+    window = min(window, curvature.size)
+    step = max(window // 3, 1)
+    medians = np.median(np.lib.stride_tricks.sliding_window_view(curvature, window)[::step], axis=1)
+    centres = 2 + (window - 1) / 2 + step * np.arange(medians.size)
+    return np.interp(np.arange(flux.size), centres, medians * _SIGMA_PER_MAD / np.sqrt(6))
+
+
+def estimate_errors(spectrum: Spectrum) -> Spectrum:
+    """Give a spectrum errors from its own scatter. Fluxes of exactly zero count as missing."""
+    good = ~spectrum.mask & (spectrum.flux != 0)
+    scatter = local_scatter(spectrum.flux[good]) if good.sum() >= 20 else np.zeros(1)
+    if not np.median(scatter) > 0:
+        raise InputError(
+            f"{spectrum.name}: has no errors, and too few pixels or too little noise to estimate them. "
+            "Add an error column."
+        )
+    error = np.interp(spectrum.wave, spectrum.wave[good], scatter)
+    notes = (*spectrum.notes, "The errors were estimated from the scatter of the flux.")
+    return spectrum.replace(error=error, has_errors=True, mask=~good, notes=notes)
+
+
+def rescale_errors(spectrum: Spectrum, lines: Mask | None = None) -> Spectrum:
+    """Bring the errors to the level of the flux's scatter, keeping their structure (see `error_factor`)."""
+    return with_error_factor(spectrum, error_factor(spectrum, lines)[0])
+
+
+def with_error_factor(spectrum: Spectrum, factor: Array) -> Spectrum:
+    """Apply the outcome of `error_factor`."""
+    low, high = np.percentile(factor[~spectrum.mask], [2, 98])
+    note = f"The errors of {spectrum.name} were rescaled to its scatter, by {low:.2f} to {high:.2f}."
+    return spectrum.replace(error=spectrum.error * factor, notes=(*spectrum.notes, note))
+
+
+def error_factor(spectrum: Spectrum, lines: Mask | None = None) -> tuple[Array, Array]:
+    """The factor on each pixel's error, and the measurements behind it as rows of (wavelength, ratio).
+
+    As in Sirressi et al. 2022, section 2.2: the standard deviation in windows of 50 pixels, outside
+    `lines`, smoothed by a polynomial of degree 7. Windows that hold other lines are clipped. Where
+    interpolation has correlated neighbouring pixels, the scatter understates the noise of a sum of pixels,
+    so the factor is raised by √(1 + 2ρ). In emission lines it returns towards 1. The pixels must be much
+    finer than the stellar features.
+    """
+    good = np.flatnonzero(~spectrum.mask if lines is None else ~(spectrum.mask | lines))
+    windows = good[: good.size - good.size % WINDOW].reshape(-1, WINDOW)
+    windows = windows[windows[:, -1] - windows[:, 0] < 2 * WINDOW]
+    if len(windows) < 5:
+        raise InputError(
+            f"{spectrum.name}: has too few good pixels to measure its scatter. Set rescale_errors = false."
+        )
+    wave, flux = spectrum.wave[windows].mean(axis=1), spectrum.flux[windows]
+    stated = np.mean(spectrum.error[windows] ** 2, axis=1)
+    ratio = flux.var(axis=1, ddof=1) / stated  # of variances, which average without bias
+    kept = np.ones(ratio.size, bool)
+    smooth = np.full(ratio.size, np.median(ratio))
+    for _ in range(4):
+        misfit = ratio - smooth
+        kept = np.abs(misfit) <= _CLIP * _SIGMA_PER_MAD * np.median(np.abs(misfit))
+        curve = Chebyshev.fit(wave[kept], ratio[kept], min(DEGREE, kept.sum() // 10))
+        smooth = np.clip(curve(np.clip(wave, *curve.domain)), ratio[kept].min(), ratio[kept].max())
+    correlated = 1 + 2 * _neighbour_correlation(flux[kept] / np.sqrt(stated[kept, None]))
+    factor = np.sqrt(correlated * np.interp(spectrum.wave, wave, smooth))
+    if not factor.min() > 0:
+        raise InputError(f"{spectrum.name}: has no scatter to measure. Set rescale_errors = false.")
+    level = np.interp(spectrum.wave, wave[kept], np.mean(flux / spectrum.error[windows], axis=1)[kept])
+    return _raised_in_emission(spectrum, factor, level), np.column_stack([wave, np.sqrt(correlated * ratio)])
+
+
+def _raised_in_emission(spectrum: Spectrum, factor: Array, continuum_snr: Array) -> Array:
+    """Pipeline errors are upper Poisson limits, 1 + √(N + ¾) (Gehrels 1986), and only too large at low N.
+
+    So the continuum's factor would make the errors of a bright line too small.
+    """
+    counts = np.r_[0, np.geomspace(0.01, 1e6, 200)]
+    limit = 1 + np.sqrt(counts + 0.75)
+
+    def true_share(snr: Array) -> Array:
+        return np.interp(snr, counts / limit, counts / limit**2)
+
+    snr = np.where(spectrum.mask, 0, spectrum.flux / spectrum.error)
+    snr = np.convolve(snr, np.ones(_LINE) / _LINE, "same")
+    bright = snr - continuum_snr > _CLIP * factor / np.sqrt(_LINE)
+    excess = np.where(bright, true_share(snr) - true_share(continuum_snr), 0)
+    return np.minimum(np.sqrt(factor**2 + excess), np.maximum(factor, 1))
+
+
+def _neighbour_correlation(windows: Array) -> float:
+    """From the variances of differences one and two pixels apart; 0 unless it is significant."""
+    near, far = (np.mean((windows[:, lag:] - windows[:, :-lag]) ** 2) for lag in (1, 2))
+    correlation = 1 - near / far if far > 0 else 0.0
+    return min(correlation, 0.5) if correlation > 4 / np.sqrt(windows.size) else 0.0
