@@ -11,9 +11,6 @@ from popsynth.core.lines import ABSORPTION, EMISSION, LYA
 from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import C_KMS, Array, Mask
 
-# In `Spectrum.notes`, it says that no damping wing is left, so that only the core of Lyα is masked.
-LYA_MEASURED = "The Lyα absorption has been fitted, and any damping wing divided out."
-
 # Rest ångströms: the absorption trough and the emission peak.
 WIND_LINES = {"N V": (1228.0, 1246.0), "Si IV": (1385.0, 1408.0), "C IV": (1534.0, 1558.0)}
 WOLF_RAYET = {"heii_1640": (1633.0, 1648.0), "blue_bump": (4600.0, 4720.0), "red_bump": (5760.0, 5860.0)}
@@ -23,6 +20,7 @@ _GEOCORONAL = np.array([(1213.2, 1218.2), (1301.0, 1307.2), (1355.0, 1356.3)])  
 _SKY_LINES = np.array([5578.888, 5891.583, 5897.558, 6302.046, 6365.536])  # [O I] and Na I
 _TELLURIC = np.array([(6866.0, 6922.0), (7592.0, 7690.0), (9300.0, 9550.0)])  # O₂ B and A, H₂O
 
+_LYA_CORE = 10.0  # Å to either side
 _FOREST_FROM_REDSHIFT = 1.0
 
 
@@ -49,7 +47,7 @@ class MaskOptions:
 def automatic_masks(
     spectrum: Spectrum,
     redshift: float,
-    options: MaskOptions = MaskOptions(),  # noqa: B008 (frozen)
+    options: MaskOptions = MaskOptions(),
 ) -> dict[str, Mask]:
     """The pixels that each mask excludes, under the names of `MaskOptions`. Empty masks are left out."""
     masks = {}
@@ -61,13 +59,13 @@ def automatic_masks(
     return masks
 
 
-def excluded(spectrum: Spectrum, redshift: float, options: MaskOptions = MaskOptions()) -> Mask:  # noqa: B008
+def excluded(spectrum: Spectrum, redshift: float, options: MaskOptions = MaskOptions()) -> Mask:
     """The spectrum's own mask and all the automatic ones, as one."""
     return np.any([spectrum.mask, *automatic_masks(spectrum, redshift, options).values()], axis=0)
 
 
 def lost_wind_lines(spectra: Iterable[Spectrum], redshift: float) -> list[str]:
-    """Which of N V, Si IV and C IV have under 40% of their range left. Give spectra with all masks applied."""
+    """Which of N V, Si IV and C IV have under 40% of their range left in spectra that carry their masks."""
     probes = (1 + redshift) * np.linspace(*np.transpose(list(WIND_LINES.values())), 100)
     seen = np.zeros(probes.shape, bool)
     for spectrum in spectra:
@@ -132,15 +130,16 @@ def _sky(spectrum: Spectrum, stretch: float, factor: float) -> Array:
 
 
 def _lya(spectrum: Spectrum, stretch: float, factor: float) -> Array:
-    """The galaxy's and the Milky Way's Lyα, out to where their damping wings absorb about 3%."""
-    ranges = []
-    for scale, core in ((stretch, 8.0), (1.0, 4.0)):
-        wing = 0.0 if LYA_MEASURED in spectrum.notes else 5 * _trough_half_width(spectrum, scale, stretch)
-        ranges.append(scale * (LYA.wave + factor * max(core, wing) * np.array([-1, 1])))
-    return np.array(ranges)
+    """The galaxy's and the Milky Way's Lyα, out to where their damping wings absorb about 3%.
+
+    A rectified spectrum shows no trough, and so loses only the cores.
+    """
+    scales = np.array([[stretch], [1.0]])
+    reach = [max(_LYA_CORE, 5 * trough_half_width(spectrum, scale, stretch)) for scale in (stretch, 1.0)]
+    return scales * (LYA.wave + factor * np.outer(reach, [-1, 1]))
 
 
-def _trough_half_width(spectrum: Spectrum, scale: float, stretch: float) -> float:
+def trough_half_width(spectrum: Spectrum, scale: float, stretch: float) -> float:
     """How far from Lyα, in the absorber's ångströms, the flux stays below 35% of the continuum.
 
     The optical depth is about 0.8 there, and falls as the inverse square of the distance. Other absorbers
@@ -168,7 +167,7 @@ def _trough_half_width(spectrum: Spectrum, scale: float, stretch: float) -> floa
     return min(widths, default=0.0)
 
 
-_STRONG = _waves(
+STRONG_ABSORPTION = _waves(
     ABSORPTION,
     *("Lydelta", "Lygamma", "C III 977", "Si II 989", "Lybeta", "C II 1036", "N II 1083", "Si II 1190"),
     *("Si II 1193", "Si III 1206", "Si II 1260", "O I 1302", "Si II 1304", "C II 1334", "C II* 1335"),
@@ -177,16 +176,16 @@ _STRONG = _waves(
 )
 _ON_WINDS = _waves(ABSORPTION, "Si IV 1393", "Si IV 1402", "C IV 1548", "C IV 1550")
 _TOO_WEAK = _waves(ABSORPTION, "Lyalpha", "N V 1238", "N V 1242")
-_WEAK = np.setdiff1d(_waves(ABSORPTION, *ABSORPTION), np.r_[_STRONG, _ON_WINDS, _TOO_WEAK])
+_WEAK = np.setdiff1d(_waves(ABSORPTION, *ABSORPTION), np.r_[STRONG_ABSORPTION, _ON_WINDS, _TOO_WEAK])
 
 
 def _interstellar(spectrum: Spectrum, stretch: float, factor: float) -> Array:
-    groups = ((_STRONG, 650, 300), (_ON_WINDS, 500, 250), (_WEAK, 300, 150))
+    groups = ((STRONG_ABSORPTION, 650, 300), (_ON_WINDS, 500, 250), (_WEAK, 300, 150))
     return np.vstack([_around(spectrum, stretch * waves, blue, red, factor) for waves, blue, red in groups])
 
 
 def _milky_way(spectrum: Spectrum, stretch: float, factor: float) -> Array:
-    groups = ((_STRONG, 180), (_ON_WINDS, 120), (_WEAK, 80))
+    groups = ((STRONG_ABSORPTION, 180), (_ON_WINDS, 120), (_WEAK, 80))
     return np.vstack([_around(spectrum, waves, speed, speed, factor) for waves, speed in groups])
 
 

@@ -1,0 +1,236 @@
+"""Lyα: the column density from its damping wings, the spectrum without them, and the emission line."""
+
+import math
+from dataclasses import asdict
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.estimate import Estimate
+from popsynth.core.lines import LYA
+from popsynth.core.result import Result
+from popsynth.core.seeds import random_stream
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import C_KMS, Array, Mask
+from popsynth.spectra import voigt
+from popsynth.spectra.lya_fit import UNDAMPED, LyaOptions, Solution, lya_spectrum, solve
+from popsynth.spectra.masks import MaskOptions, automatic_masks, in_ranges
+
+_SAMPLES = 200
+_SATURATED = 0.25  # the transmission below which a pixel is masked instead of rectified
+_RECTIFIED_WITH = 25  # samples that give the error of the transmission
+_KMS = u.km / u.s
+_LOG_COLUMN = u.dex(u.cm**-2)
+
+
+def fit_lya(
+    spectrum: Spectrum,
+    redshift: float,
+    continuum: Spectrum | None = None,
+    *,
+    options: LyaOptions = LyaOptions(),
+    masks: MaskOptions = MaskOptions(),
+    errors: bool = True,
+    seed: int = 0,
+) -> Result:
+    """Fit the galaxy's and the Milky Way's Lyα absorption, and measure the emission (lya.*).
+
+    `continuum` is a stellar model on the spectrum's pixels; without it the continuum is a local polynomial.
+    `rectify` applies the result to a spectrum.
+    """
+    lya_spectrum([spectrum], redshift)
+    solution = solve(spectrum, redshift, continuum, options, masks)
+    problem, x = solution.problem, solution.x
+    rng = random_stream(seed, "lya")
+    samples = problem.solve(np.tile(x, (_SAMPLES if errors else 20, 1)), rng=rng).x
+    milky_way_damped = solution.has_milky_way and np.percentile(samples[:, voigt.COLUMN_MW], 5) > UNDAMPED
+    # What `rectify` divides out: the best fit, then its samples, without an absorber that shows no wings.
+    removed = np.vstack([x, samples[: _RECTIFIED_WITH if errors else 0]])
+    removed[:, voigt.COVERING] *= solution.damped
+    if not milky_way_damped and _is_blended(redshift):
+        milky_way_damped = solution.damped  # only the sum of two overlapping troughs is well known
+    removed[:, voigt.COLUMN_MW] *= 1.0 if milky_way_damped else 1e-30
+
+    level, passed = problem.model(x)
+    estimates = _absorption(solution, samples, rng)
+    estimates |= _emission(spectrum, redshift, solution, level, samples, masks, rng)
+    method = "a stellar model times a polynomial" if continuum else "a polynomial"
+    result = Result(
+        {f"lya.{name}": estimate for name, estimate in estimates.items()},
+        arrays={
+            "lya/wave": problem.bins.wave * u.AA,
+            "lya/flux": problem.bins.flux * spectrum.unit,
+            "lya/error": problem.bins.error * spectrum.unit,
+            "lya/used": problem.for_wings | problem.for_continuum,
+            "lya/emission": solution.emission,
+            "lya/continuum": level * spectrum.unit,
+            "lya/transmission": passed,
+            "lya/removed": removed,
+        },
+        meta={
+            "lya": asdict(options)
+            | {
+                "spectrum": spectrum.name,
+                "redshift": redshift,
+                "degree": solution.degree,
+                "noise_scale": solution.noise_scale,
+                "rectified": bool(solution.damped or milky_way_damped),
+                "method": (
+                    "Voigt profiles for the galaxy and the Milky Way were fitted to Lyα through the "
+                    f"line-spread function, on {method} of degree {solution.degree}. Errors come from "
+                    f"{len(samples)} refits of the profiles and the continuum together, with the noise scaled "
+                    f"by {solution.noise_scale:.2f} to match the residuals."
+                ),
+                "citations": ["Morton 2003, ApJS 149, 205", "Sirressi et al. 2022, MNRAS 510, 4819"],
+            }
+        },
+        flags=_flags(solution, redshift, continuum is not None),
+    )
+    rectified, divisor = rectify(spectrum, result), _divisor(problem.bins, result)[0]
+    result.arrays |= {
+        "lya/divided_by": np.maximum(divisor, _SATURATED),
+        "lya/saturated": divisor < _SATURATED,
+        "lya/rectified/wave": rectified.wave * u.AA,
+        "lya/rectified/flux": rectified.flux * spectrum.unit,
+        "lya/rectified/error": rectified.error * spectrum.unit,
+        "lya/rectified/mask": rectified.mask,
+    }
+    return result
+
+
+def rectify(spectrum: Spectrum, result: Result) -> Spectrum:
+    """`spectrum` without the damping wings that `fit_lya` found, and with their saturated cores masked.
+
+    The errors include that of the profile. Without any damping wing the spectrum is returned as it is.
+    """
+    best, spread = _divisor(spectrum, result)
+    if np.all(best == 1):
+        return spectrum
+    saturated = best < _SATURATED
+    best[saturated] = 1.0
+    flux = spectrum.flux / best
+    return spectrum.replace(
+        flux=flux,
+        error=np.hypot(spectrum.error, flux * spread) / best,
+        mask=spectrum.mask | saturated,
+        notes=(*spectrum.notes, "The Lyα damping wings were divided out."),
+    )
+
+
+def _divisor(spectrum: Spectrum, result: Result) -> tuple[Array, Array]:
+    """The transmission to divide out of each pixel, and its error."""
+    redshift, wave = result.meta["lya"]["redshift"], spectrum.wave
+    best, spread = np.ones(wave.size), np.zeros(wave.size)
+    near = np.flatnonzero(in_ranges(spectrum, [(900.0, 1800 * (1 + redshift))]))  # 0.1% for 1e22 cm⁻²
+    if result.meta["lya"]["rectified"] and near.size > 1:
+        # Away from the cores the profile is smooth, so ever fewer pixels are computed.
+        distance = np.min(np.abs(wave[near, None] / (LYA.wave * np.array([1, 1 + redshift])) - 1), axis=1)
+        steps = np.cumsum(np.diff(wave[near], prepend=0) / (0.02 + 15 * distance)) // 1
+        nodes = spectrum.select(near[np.union1d(np.unique(steps, return_index=True)[1], [near.size - 1])])
+        passed = voigt.Absorbers(nodes, redshift).transmission(np.asarray(result.arrays["lya/removed"]))
+        best[near], spread[near] = (np.interp(wave[near], nodes.wave, y) for y in (passed[0], passed.std(0)))
+    return best, spread
+
+
+def _is_blended(redshift: float) -> bool:
+    return abs(redshift) * LYA.wave < 6.0
+
+
+def _absorption(solution: Solution, samples: Array, rng: np.random.Generator) -> dict[str, Estimate]:
+    def estimate(index: int, unit: u.UnitBase) -> Estimate:
+        free = solution.problem.lower[index] < solution.problem.upper[index]
+        values = np.r_[solution.x[index], samples[:, index] if free else []]
+        values = np.log10(values * voigt.COLUMN_UNIT) if unit is _LOG_COLUMN else values
+        return Estimate(values[0], values[1:], unit)
+
+    galaxy = {
+        "log_nhi": estimate(voigt.COLUMN, _LOG_COLUMN),
+        "velocity": estimate(voigt.VELOCITY, _KMS),
+        "doppler": estimate(voigt.DOPPLER, _KMS),
+        "covering_fraction": estimate(voigt.COVERING, u.one),
+    }
+    if not solution.damped:
+        unknown = {n: Estimate(math.nan, unit=e.unit, note="no damping wing") for n, e in galaxy.items()}
+        galaxy = unknown | {"log_nhi": _column_limit(solution, rng) if galaxy["log_nhi"].samples.size else galaxy["log_nhi"]}
+    milky_way = {
+        "log_nhi_mw": estimate(voigt.COLUMN_MW, _LOG_COLUMN),
+        "velocity_mw": estimate(voigt.VELOCITY_MW, _KMS),
+        "doppler_mw": estimate(voigt.DOPPLER_MW, _KMS),
+    }
+    column = milky_way["log_nhi_mw"]
+    if not solution.has_milky_way:
+        note = "the Milky Way's Lyα is outside the fitted region"
+        milky_way = {name: Estimate(math.nan, unit=e.unit, note=note) for name, e in milky_way.items()}
+    elif column.samples.size and np.percentile(samples[:, voigt.COLUMN_MW], 5) <= UNDAMPED:
+        milky_way = {n: Estimate(math.nan, unit=e.unit, note="no damping wing") for n, e in milky_way.items()}
+        milky_way["log_nhi_mw"] = _at_least_undamped(column.as_limit("upper"))
+    return galaxy | milky_way
+
+
+def _column_limit(solution: Solution, rng: np.random.Generator) -> Estimate:
+    """The 95% limit of the profile likelihood, under a prior that is flat in the column density."""
+    columns, excess = solution.profile
+    fine = np.geomspace(columns[0], columns[-1], 4000)
+    weight = fine * np.exp(-0.5 * np.interp(fine, columns, np.sqrt(np.maximum(excess, 0))) ** 2)
+    draws = np.log10(rng.choice(fine, 10 * _SAMPLES, p=weight / weight.sum()) * voigt.COLUMN_UNIT)
+    return _at_least_undamped(Estimate(math.nan, draws, _LOG_COLUMN).as_limit("upper"))
+
+
+def _at_least_undamped(limit: Estimate) -> Estimate:
+    """Wings cannot set a limit below the column density at which they appear."""
+    floor = math.log10(UNDAMPED * voigt.COLUMN_UNIT)
+    if limit.best >= floor:
+        return limit
+    return Estimate(floor, limit.samples, limit.unit, "upper", "the least column density with damping wings")
+
+
+def _emission(
+    spectrum: Spectrum,
+    redshift: float,
+    solution: Solution,
+    level: Array,
+    samples: Array,
+    masks: MaskOptions,
+    rng: np.random.Generator,
+) -> dict[str, Estimate]:
+    """The flux above the absorbed continuum, and its rest equivalent width against the unabsorbed one."""
+    bins, stretch = solution.problem.bins, 1 + redshift
+    found = solution.emission.any()
+    ends = bins.wave[solution.emission][[0, -1]] if found else stretch * LYA.wave * (1 + np.array([-300, 500]) / C_KMS)
+    hidden: Mask = spectrum.mask | automatic_masks(spectrum, redshift, masks).get("geocoronal", False)
+    window = in_ranges(spectrum, ends)
+    line = spectrum.select(window & ~hidden)
+    width = line.edges[1] - line.edges[0]
+    flux_unit = spectrum.unit * u.AA
+    if width.sum() < 0.8 * np.ptp(ends):
+        note = "masked pixels or geocoronal Lyα cover the line"
+        return {"flux": Estimate(math.nan, unit=flux_unit, note=note), "ew": Estimate(math.nan, unit=u.AA, note=note)}
+    rows = np.vstack([solution.x, samples])
+    models = [solution.problem.model(row) for row in rows] if samples.size else []
+    around = np.abs(bins.wave / stretch - LYA.wave) < 8
+    under = np.array([width @ np.interp(line.wave, bins.wave, c * passed) for c, passed in models])
+    continua = np.array([np.median(c[around]) for c, _ in models])
+    noise = np.r_[0, rng.standard_normal(len(samples))] * np.linalg.norm(width * line.error)
+    fluxes = (np.interp(spectrum.wave[window], line.wave, line.flux) @ np.diff(spectrum.edges, axis=0)[0][window])
+    fluxes = fluxes - under * np.diff(spectrum.edges, axis=0)[0][window].sum() / width.sum() + noise
+    pair = {"flux": (fluxes, flux_unit), "ew": (fluxes / continua / stretch, u.AA)}
+    if found:
+        return {name: Estimate(v[0], v[1:], unit) for name, (v, unit) in pair.items()}
+    return {name: Estimate(v[0], v[1:] - min(v[0], 0), unit).as_limit("upper") for name, (v, unit) in pair.items()}
+
+
+def _flags(solution: Solution, redshift: float, stellar: bool) -> dict[str, str]:
+    flags = {}
+    if not solution.damped:
+        flags["lya.no_damping"] = "The galaxy's Lyα shows no damping wing: N(HI) is an upper limit."
+    if solution.has_milky_way and _is_blended(redshift):
+        flags["lya.blended"] = (
+            "The galaxy's Lyα overlaps the Milky Way's, so their sum is better known than either. "
+            "Fix log_nhi_mw from a 21 cm map if you can."
+        )
+    if solution.damped and solution.x[voigt.COVERING] < 1:
+        flags["lya.partial_covering"] = (
+            f"The Lyα trough does not reach zero: N(HI) is that in front of "
+            f"{solution.x[voigt.COVERING]:.0%} of the light."
+        )
+    return flags

@@ -1,0 +1,250 @@
+"""Finding the best Lyα profile: which pixels to trust, how flexible a continuum, and whether it is damped."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy.ndimage import binary_dilation, binary_propagation, gaussian_filter1d
+
+from popsynth.core.errors import InputError
+from popsynth.core.lines import LYA
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import Array, Mask
+from popsynth.spectra.binning import rebin
+from popsynth.spectra.lya_problem import Problem
+from popsynth.spectra.masks import WIND_LINES, MaskOptions, excluded, in_ranges, trough_half_width
+from popsynth.spectra.voigt import COLUMN, COLUMN_UNIT, COVERING, Absorbers
+
+Range = tuple[float, float]
+
+LOG_COLUMN_RANGE = (13.0, 23.0)
+MAX_DEGREE = 8
+UNDAMPED = 1e19 / COLUMN_UNIT  # below it, the wings take under 10% at 2 Å from the centre
+SIGNIFICANT = 16.0  # Δχ²
+
+_BIN = 0.25  # rest Å
+_MIN_BINS = 15
+_MILKY_WAY_UP_TO = 0.11  # beyond this redshift its trough no longer touches the galaxy's Lyα
+_FOREST_FROM = 2.0  # the redshift from which the forest is too dense to clip line by line
+_ERROR_FLOOR = 0.01  # of the continuum: backgrounds and scattered light in the black core
+_EMISSION = (1213.0, 1219.5)  # rest Å, where emission is looked for
+_STELLAR_LINES = np.array([(1172.5, 1178.5), (1226.0, 1249.0)])  # C III and N V
+
+
+@dataclass(frozen=True)
+class LyaOptions:
+    """Choices for the Lyα fit. Ranges are (low, high); equal ends fix a value. docs/lya.md explains each."""
+
+    log_nhi: Range = LOG_COLUMN_RANGE
+    velocity: Range = (-600.0, 600.0)  # km/s
+    doppler: Range = (5.0, 300.0)  # km/s
+    log_nhi_mw: Range = LOG_COLUMN_RANGE
+    covering_fraction: Range | None = None  # None: 1, unless the trough has a floor
+    degree: int | None = None  # None: chosen by the Bayesian information criterion
+    continuum_windows: tuple[Range, ...] = ()  # rest Å
+    wing_windows: tuple[Range, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("log_nhi", *LOG_COLUMN_RANGE),
+            ("log_nhi_mw", *LOG_COLUMN_RANGE),
+            ("velocity", -3000, 3000),
+            ("doppler", 1, 1000),
+            ("covering_fraction", 0.05, 1),
+        ):
+            given = getattr(self, name)
+            if given is not None and not (np.shape(given) == (2,) and least <= given[0] <= given[1] <= most):
+                raise InputError(f"Lyα fit: {name} is {given}. Give (low, high) within {least:g} to {most:g}.")
+        if self.degree is not None and not 0 <= self.degree <= MAX_DEGREE:
+            raise InputError(f"Lyα fit: degree is {self.degree}. Give 0 to {MAX_DEGREE}.")
+        if bool(self.continuum_windows) != bool(self.wing_windows):
+            raise InputError("Lyα fit: give both continuum_windows and wing_windows, or neither.")
+        for window in (*self.continuum_windows, *self.wing_windows):
+            if not (np.shape(window) == (2,) and 1000 <= window[0] < window[1] <= 1450):
+                raise InputError(f"Lyα fit: the window {window} is not [low, high] in rest Å, 1000 to 1450.")
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The best parameters `x` of `problem`, whose errors include the factor `noise_scale`."""
+
+    problem: Problem
+    x: Array
+    degree: int
+    noise_scale: float
+    emission: Mask  # the bins that Lyα emission fills
+    has_milky_way: bool
+    profile: tuple[Array, Array]  # column densities of the galaxy, and the least Δχ² at each
+
+    @property
+    def damped(self) -> bool:
+        """Whether the data demand damping wings."""
+        columns, excess = self.profile
+        return bool(np.all(excess[columns <= UNDAMPED * 1.001] > SIGNIFICANT))
+
+
+def lya_spectrum(spectra: list[Spectrum], redshift: float) -> int:
+    """Which of `spectra` has the most data around Lyα."""
+    near = (1 + redshift) * (LYA.wave + np.array([-20, 20]))
+    spans = [np.sum((s.edges[1] - s.edges[0])[in_ranges(s, near) & ~s.mask]) for s in spectra]
+    if max(spans, default=0) < 12 * (1 + redshift):
+        names = ", ".join(spectrum.name for spectrum in spectra) or "the target"
+        raise InputError(
+            f"{names}: too little data around Lyα, at {near.mean():.0f} Å for z = {redshift:g}. "
+            "Check the redshift, or leave out the Lyα fit."
+        )
+    return int(np.argmax(spans))
+
+
+def solve(
+    spectrum: Spectrum, redshift: float, stars: Spectrum | None, options: LyaOptions, masks: MaskOptions
+) -> Solution:
+    """Fit, mask what the model cannot be (emission, unlisted lines), and fit again until nothing changes."""
+    stretch = 1 + redshift
+    has_milky_way = redshift < _MILKY_WAY_UP_TO and spectrum.wave[0] < LYA.wave
+    bins, shape = _binned(spectrum, redshift, stars, options, masks, has_milky_way)
+    level = float(np.percentile(bins.flux[~bins.mask], 75))
+    if level <= 0:
+        raise InputError(f"{spectrum.name}: has no continuum around Lyα. Check the flux and the redshift.")
+    floor = np.hypot(bins.error, _ERROR_FLOOR * level)
+    for_continuum, for_wings = (
+        ~bins.mask & (in_ranges(bins, stretch * np.array(windows)) if windows else True)
+        for windows in (options.continuum_windows, options.wing_windows)
+    )
+    if min(for_continuum.sum(), for_wings.sum()) < _MIN_BINS:
+        raise InputError(f"{spectrum.name}: a set of Lyα windows has under {_MIN_BINS} usable bins. Widen it.")
+    core = in_ranges(bins, stretch * np.array(_EMISSION))
+    degrees = [options.degree] if options.degree is not None else [1, 2] if stars else [1, 2, 3, 4, 5, 6]
+    degrees = [d for d in degrees if 5 * d <= for_continuum.sum()] or degrees[:1]
+    bases = {degree: level * _basis(bins.wave / stretch, shape, degree, redshift) for degree in degrees}
+    degree, scale, emission, ignored = degrees[-1], 1.0, core, core
+    problem = Problem(
+        bins, Absorbers(bins, redshift), bases[degree], floor, for_continuum & ~core, for_wings & ~core,
+        *_bounds(options, has_milky_way),
+    )  # fmt: skip
+    starts = np.tile([0.0, 0.0, 50.0, 2.5, 0.0, 20.0, 1.0], (4, 1))
+    starts[:, COLUMN] = [0.01, 1.0, 10.0, 100.0]
+    x = _best(problem, starts)[0]
+    for _ in range(5):
+        scale = replace(problem, error=floor).excess_noise(x)
+        problem = replace(problem, error=scale * floor)
+        if options.covering_fraction is None:
+            problem, x = _with_floor_if_needed(problem, x)
+        if len(degrees) > 1:
+            fits = {d: _best(replace(problem, basis=bases[d]), x) for d in degrees}
+            degree = min(degrees, key=lambda d: fits[d][1] + d * math.log(problem.for_wings.sum()))  # noqa: B023
+            problem, x = replace(problem, basis=bases[degree]), fits[degree][0]
+        emission, outliers = _unmodelled(replace(problem, error=floor), x, core)
+        changed, ignored = np.sum((emission | outliers) != ignored), emission | outliers
+        problem = replace(problem, for_continuum=for_continuum & ~ignored, for_wings=for_wings & ~ignored)
+        x = _best(problem, x)[0]
+        if changed < 2:
+            break
+    scale = replace(problem, error=floor).excess_noise(x)
+    problem = replace(problem, error=scale * floor)
+    x, profile = _profile(problem, x)
+    return Solution(problem, x, degree, scale, emission, has_milky_way, profile)
+
+
+def _binned(
+    spectrum: Spectrum,
+    redshift: float,
+    stars: Spectrum | None,
+    options: LyaOptions,
+    masks: MaskOptions,
+    has_milky_way: bool,
+) -> tuple[Spectrum, Array | None]:
+    """The region of the fit, masked and binned, and the stellar continuum on the same bins."""
+    stretch = 1 + redshift
+    if not spectrum.has_errors:
+        raise InputError(f"{spectrum.name}: has no errors. Give them, or use read_spectrum to estimate them.")
+    if options.wing_windows:
+        ends = stretch * np.array([_EMISSION, *options.continuum_windows, *options.wing_windows])
+        low, high = ends.min(), ends.max()
+    else:
+        reach = max(60.0 if stars else 45.0, 4 * trough_half_width(spectrum, stretch, stretch))
+        low, high = stretch * (LYA.wave - reach), stretch * (LYA.wave + reach)
+        low = min(low, LYA.wave - 30) if has_milky_way else low
+    inside = in_ranges(spectrum, [(low, high)])
+    mask = excluded(spectrum, redshift, replace(masks, lya=0, forest=0))
+    if stars is not None:
+        if not np.array_equal(stars.wave, spectrum.wave):
+            raise InputError(f"{spectrum.name}: the continuum is on other pixels. Give it on the spectrum's.")
+        mask |= stars.mask
+    elif not options.wing_windows:
+        mask |= in_ranges(spectrum, stretch * _STELLAR_LINES)
+    region = spectrum.replace(mask=mask).select(inside)
+    if region.mask.all() or np.sum(~(bins := rebin(region, _BIN * stretch)).mask) < 2 * _MIN_BINS:
+        raise InputError(f"{spectrum.name}: too few pixels are left around Lyα to fit it. Check the masks.")
+    if stars is None:
+        return bins, None
+    shape = rebin(region.replace(flux=stars.flux[inside]), _BIN * stretch).flux
+    return bins, shape / np.median(shape[~bins.mask])
+
+
+def _basis(rest: Array, stars: Array | None, degree: int, redshift: float) -> Array:
+    """A polynomial, times the stellar spectrum if there is one, whose N V line is then free in strength."""
+    shape = np.ones(rest.size) if stars is None else stars
+    rows = list(legvander(np.interp(rest, rest[[0, -1]], [-1, 1]), degree).T * shape)
+    if stars is not None:
+        low, high = WIND_LINES["N V"]
+        wind = (rest > low - 4) & (rest < high + 4)
+        if wind.any() and not wind.all():
+            rows.append(wind * (shape - np.median(shape[~wind])))
+    if redshift > _FOREST_FROM:
+        rows.append(shape * (rest < LYA.wave))
+    return np.array(rows)
+
+
+def _bounds(options: LyaOptions, has_milky_way: bool) -> tuple[Array, Array]:
+    log_nhi_mw = options.log_nhi_mw if has_milky_way else (LOG_COLUMN_RANGE[0],) * 2
+    columns = 10 ** np.array([options.log_nhi, log_nhi_mw]) / COLUMN_UNIT
+    galaxy = [columns[0], options.velocity, options.doppler]
+    lower, upper = np.transpose([*galaxy, columns[1], (-200, 200), (5, 80), options.covering_fraction or (1, 1)])
+    return lower, upper
+
+
+def _best(problem: Problem, starts: Array) -> tuple[Array, float]:
+    minima = problem.solve(starts)
+    return minima.x[np.argmin(minima.cost)], float(minima.cost.min())
+
+
+def _with_floor_if_needed(problem: Problem, x: Array) -> tuple[Problem, Array]:
+    """Free the covering fraction if the trough is damped and clearly does not reach zero."""
+    lower = problem.lower.copy()
+    lower[COVERING] = 1.0
+    full = replace(problem, lower=lower.copy())
+    lower[COVERING] = 0.5
+    partial = replace(problem, lower=lower)
+    x_full, cost_full = _best(full, x)
+    if x_full[COLUMN] > UNDAMPED:
+        x_partial, cost_partial = _best(partial, x)
+        if cost_full - cost_partial > SIGNIFICANT and x_partial[COVERING] > 0.5:
+            return partial, x_partial
+    return full, x_full
+
+
+def _unmodelled(problem: Problem, x: Array, core: Mask) -> tuple[Mask, Mask]:
+    """The bins of Lyα emission, and those of narrow lines that are on no list."""
+    usable = ~problem.bins.mask
+    residuals = np.where(usable, problem.residuals(x), 0.0)
+    scatter = max(1.0, 1.4826 * float(np.median(np.abs(residuals[usable & ~core]))))
+    smooth = gaussian_filter1d(residuals, 1.5) * 2.3 / scatter  # 2.3 restores unit variance
+    peaks = core & (smooth > 4)
+    emission = binary_dilation(binary_propagation(peaks, mask=smooth > 1), iterations=2)
+    outliers = binary_dilation((np.abs(residuals) > 3.3 * scatter) & ~core)
+    return emission, outliers & ~core
+
+
+def _profile(problem: Problem, x: Array) -> tuple[Array, tuple[Array, Array]]:
+    """The best parameters, and the least Δχ² at column densities across the allowed range."""
+    columns = 10 ** np.r_[13, 15, 17, 18:19.6:0.5, 19.75:22.6:0.25] / COLUMN_UNIT
+    if x[COLUMN] > 30 * UNDAMPED:  # then only the test for damping needs the profile
+        columns = np.array([UNDAMPED])
+    starts = np.tile(x, (columns.size + 1, 1))
+    starts[1:, COLUMN] = columns
+    minima = problem.solve(starts, fixed=COLUMN)
+    x, cost = _best(problem, minima.x[np.argmin(minima.cost)])
+    order = np.argsort(minima.x[:, COLUMN])
+    return x, (minima.x[order, COLUMN], minima.cost[order] - cost)

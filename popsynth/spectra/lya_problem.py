@@ -1,0 +1,85 @@
+"""The least-squares problem of the Lyα fit: two Voigt profiles on a continuum that is solved for exactly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import Array, Mask
+from popsynth.inference.least_squares import Minima, minimise, normal_equations
+from popsynth.spectra.local_noise import excess_scatter
+from popsynth.spectra.voigt import Absorbers
+
+# Gaussian priors, in the order of voigt.py. They matter only where the data are silent: for the Doppler
+# width of a damped line, and for the shares of two troughs that overlap.
+_PRIOR_CENTRE = np.array([0.0, 0.0, 50.0, 2.5, 0.0, 20.0, 1.0])
+_PRIOR_WIDTH = np.array([np.inf, 150.0, 50.0, 3.0, 40.0, 15.0, np.inf])
+_BLOCK = 1250.0  # km/s, or 5 Å: the scale of the continuum's errors that can mimic a wing
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The continuum is a sum of the rows of `basis`. It is fitted to the bins `for_continuum`, and the
+    profiles to the bins `for_wings`."""
+
+    bins: Spectrum
+    absorbers: Absorbers
+    basis: Array
+    error: Array
+    for_continuum: Mask
+    for_wings: Mask
+    lower: Array
+    upper: Array
+
+    def solve(self, starts: Array, fixed: int | None = None, rng: np.random.Generator | None = None) -> Minima:
+        """Descend from each start, holding the parameter `fixed`.
+
+        With `rng`, each start gets its own noise on the data and on the priors' centres, so that the
+        minima sample the posterior, exactly so where the model is linear.
+        """
+        starts = np.clip(np.atleast_2d(starts), self.lower, self.upper)
+        lower, upper = np.full(starts.shape, self.lower), np.full(starts.shape, self.upper)
+        if fixed is not None:
+            lower[:, fixed] = upper[:, fixed] = starts[:, fixed]
+        flux, offsets = np.tile(self.bins.flux, (len(starts), 1)), np.zeros(starts.shape)
+        if rng is not None:
+            flux += self.error * rng.standard_normal(flux.shape)
+            offsets = rng.standard_normal(starts.shape) * np.isfinite(_PRIOR_WIDTH)
+        weight = self.for_wings / self.error
+
+        def equations(x: Array, rows: np.ndarray) -> tuple[Array, Array, Array]:
+            passed, slopes = self.absorbers.with_slopes(x)
+            continuum = self._continua(passed, flux[rows, None])
+            slopes = slopes * continuum
+            slopes -= passed[:, None] * self._continua(passed, slopes)  # Kaufman's variable projection
+            cost, gradient, curvature = normal_equations(
+                weight * (passed * continuum[:, 0] - flux[rows]), weight * slopes
+            )
+            pull = (x - _PRIOR_CENTRE) / _PRIOR_WIDTH + offsets[rows]
+            return cost + np.sum(pull**2, 1), gradient + pull / _PRIOR_WIDTH, curvature + np.diag(_PRIOR_WIDTH**-2)
+
+        return minimise(equations, starts, lower, upper, tolerance=0.01, max_steps=40)
+
+    def model(self, x: Array) -> tuple[Array, Array]:
+        """The continuum and the transmission for one row of parameters."""
+        passed = self.absorbers.transmission(x[None])
+        return self._continua(passed, self.bins.flux[None, None])[0, 0], passed[0]
+
+    def residuals(self, x: Array) -> Array:
+        """Data minus model, in errors, on every bin."""
+        continuum, passed = self.model(x)
+        return (self.bins.flux - continuum * passed) / self.error
+
+    def excess_noise(self, x: Array) -> float:
+        """By how much the residuals exceed the errors, bin by bin or summed over a few ångströms."""
+        used = self.for_continuum | self.for_wings
+        return excess_scatter(self.residuals(x)[used], self.bins.wave[used], _BLOCK, len(self.basis) + 2)
+
+    def _continua(self, passed: Array, targets: Array) -> Array:
+        """The continua [m, n, bins] that best give `targets` [m, n, bins] once absorbed by `passed`."""
+        weight = self.for_continuum / self.error
+        design = self.basis * (passed * weight)[:, None]
+        gram = design @ design.transpose(0, 2, 1)
+        gram += 1e-12 * np.trace(gram, axis1=1, axis2=2)[:, None, None] * np.eye(len(self.basis))
+        coefficients = np.linalg.solve(gram, design @ (targets * weight).transpose(0, 2, 1))
+        return coefficients.transpose(0, 2, 1) @ self.basis

@@ -1,0 +1,58 @@
+"""Fitting Lyα on the stellar continuum, and the stars on the rectified spectrum, until both agree."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from popsynth.core.result import Result
+from popsynth.core.spectrum import Spectrum
+from popsynth.spectra.lya import fit_lya, rectify
+from popsynth.spectra.lya_fit import LyaOptions, lya_spectrum
+from popsynth.spectra.masks import MaskOptions
+from popsynth.stars.fit import fit_stars
+from popsynth.stars.summary import stellar_continuum
+
+_MAX_ROUNDS = 6
+_SETTLED = 0.005  # the largest change of the transmission at which the loop stops
+
+
+def fit_lya_with_stars(
+    spectra: Spectrum | Sequence[Spectrum],
+    redshift: float,
+    fit: Callable[[list[Spectrum]], Result] | None = None,
+    *,
+    options: LyaOptions = LyaOptions(),
+    masks: MaskOptions = MaskOptions(),
+    seed: int = 0,
+) -> tuple[Result, list[Spectrum]]:
+    """The Lyα result (lya.*), and the rectified spectra to give to `fit_stars`.
+
+    `fit` takes spectra to their best stellar fit; by default it is that of the default model, which needs
+    no distance. Stellar Lyα and the N V wind line are then part of the continuum, and do not bias N(HI).
+    """
+    spectra = [spectra] if isinstance(spectra, Spectrum) else list(spectra)
+    spectrum = spectra[lya_spectrum(spectra, redshift)]
+    fit = fit or partial(_default_fit, redshift=redshift, masks=masks, seed=seed)
+    measure = partial(fit_lya, spectrum, redshift, options=options, masks=masks, seed=seed)
+    rectified, previous = spectra, None  # at first the automatic mask hides the wings from the stars
+    for rounds in range(1, _MAX_ROUNDS + 1):  # noqa: B007
+        continuum = stellar_continuum(fit(rectified), spectrum)
+        result = measure(continuum, errors=False)
+        passed = result.arrays["lya/transmission"]
+        change = np.inf if previous is None else np.percentile(np.abs(passed - previous), 90)
+        if change < _SETTLED or not result.meta["lya"]["rectified"]:
+            break
+        rectified, previous = [rectify(each, result) for each in spectra], passed
+    result = measure(continuum)
+    result.meta["lya"]["rounds"] = rounds
+    if 2 * _SETTLED < change < np.inf:
+        result.flags["lya.unsettled"] = (
+            f"After {rounds} rounds between Lyα and the stars, the wings still moved by {change:.1%} of the "
+            "continuum. N(HI) is less certain than its errors say."
+        )
+    return result, [rectify(each, result) for each in spectra]
+
+
+def _default_fit(spectra: list[Spectrum], redshift: float, masks: MaskOptions, seed: int) -> Result:
+    return fit_stars([s.replace(normalised=True) for s in spectra], redshift, masks=masks, errors="none", seed=seed)

@@ -1,0 +1,179 @@
+"""Redshift and broadening, with templates from a model grid. docs/redshift.md describes the methods."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal, get_args
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.estimate import Estimate
+from popsynth.core.files import PathLike
+from popsynth.core.lines import LYA
+from popsynth.core.result import Result
+from popsynth.core.seeds import random_stream
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import C_KMS, FWHM_PER_SIGMA
+from popsynth.models import load_grid
+from popsynth.models.grid import Grid
+from popsynth.spectra.masks import WIND_LINES, MaskOptions, excluded, in_ranges
+from popsynth.spectra.redshift_emission import WAVES, emission_redshift
+from popsynth.spectra.redshift_fit import C_III, Match, match_lines, match_templates, total_fwhm
+from popsynth.spectra.redshift_search import AmbiguousRedshift, Scan, scan_templates
+
+Method = Literal["auto", "template", "emission", "ciii1176", "ciii1247"]
+
+SEARCH_RANGE = (-0.003, 12.0)
+_NEARBY = 900.0 / C_KMS  # how far the truth may lie from a given redshift
+_AGES = (1.0, 3.0, 5.0, 10.0, 20.0, 40.0, 100.0)  # Myr
+_LEAST_SIGNIFICANCE = 5.0
+_SAMPLES = 2000
+_LOCAL_MASKS = MaskOptions(lya=0, interstellar=0, nebular=0, wolf_rayet=0, forest=0)  # they need no redshift
+_DESCRIPTIONS = {
+    "template": "the photospheric lines of a non-negative sum of stellar templates, with wind lines masked",
+    "emission": "Gaussians of one redshift and width, fitted to the emission lines",
+    "ciii1176": "a Gaussian fitted to the C III 1176 blend",
+    "ciii1247": "a Gaussian fitted to C III 1247",
+}
+
+
+def measure_redshift(
+    spectra: Spectrum | Sequence[Spectrum],
+    near: float | None = None,
+    *,
+    method: Method = "auto",
+    grid: Grid | PathLike = "geneva",
+    seed: int = 0,
+) -> Result:
+    """The redshift and the width of the lines (redshift.*), within 900 km/s of `near` or else from scratch.
+
+    "auto" takes the stellar templates if there is an ultraviolet spectrum and the emission lines if not,
+    and falls back on the other. An ambiguous or undetected redshift is refused.
+    """
+    spectra = [spectra] if isinstance(spectra, Spectrum) else list(spectra)
+    if method not in get_args(Method):
+        raise InputError(unknown_name("redshift method", method, get_args(Method)))
+    if not spectra or not all(s.has_errors and np.sum(~s.mask) >= 50 for s in spectra):
+        raise InputError("A redshift needs spectra with errors, each with at least 50 unmasked pixels.")
+    order: list[str] = [method]
+    if method == "auto":
+        ultraviolet = any(spectrum.wave[0] < 2000 * (1 + (near or 0)) for spectrum in spectra)
+        order = ["template", "emission"] if ultraviolet else ["emission", "template"]
+    reasons = []
+    for each in order:
+        try:
+            if each == "emission":
+                return _result(_by_emission(spectra, near), each, None, seed)
+            match, scan = _by_stars(spectra, near, each, grid if isinstance(grid, Grid) else load_grid(grid))
+            return _result(match, each, scan, seed)
+        except AmbiguousRedshift as reason:
+            reasons.append(str(reason))
+    remedy = "Give the redshift." if near is None else f"Check the redshift given, {near:g}, or try another method."
+    raise InputError(f"{', '.join(s.name for s in spectra)}: {', and '.join(reasons)}. {remedy}")
+
+
+def _range(near: float | None) -> tuple[float, float]:
+    return SEARCH_RANGE if near is None else ((1 + near) * (1 - _NEARBY) - 1, (1 + near) * (1 + _NEARBY) - 1)
+
+
+def _strongest(matches: list[Match], features: str) -> Match:
+    match = max(matches, key=lambda m: m.significance, default=None)
+    if match is None or match.significance < _LEAST_SIGNIFICANCE:
+        raise AmbiguousRedshift(f"no {features} stands out from the noise")
+    return match
+
+
+def _by_emission(spectra: list[Spectrum], near: float | None) -> Match:
+    cleaned = [s.replace(mask=excluded(s, 0.0, replace(_LOCAL_MASKS, milky_way=0, sky=0))) for s in spectra]
+    redshift = emission_redshift(cleaned, *_range(near))
+    matches = []
+    for spectrum in cleaned:
+        seen = np.interp((1 + redshift) * WAVES, spectrum.wave, 1.0 - spectrum.mask, 0, 0) > 0.5
+        if seen.any():
+            matches.append(match_lines(spectrum, WAVES[seen].tolist(), redshift, 1000.0, +1))
+    return _strongest(matches, "emission line")
+
+
+def _by_stars(spectra: list[Spectrum], near: float | None, method: str, grid: Grid) -> tuple[Match, Scan | None]:
+    templates, scan = _templates(grid), None
+    few = templates[len(templates) // 2 :][: len(_AGES) : 2] if len(templates) > len(_AGES) else templates
+    if near is None:
+        cleaned = [s.replace(mask=excluded(s, 0.0, _LOCAL_MASKS)) for s in spectra]
+        scan = scan_templates(cleaned, few, *SEARCH_RANGE, interstellar=True)
+        scan.require_one_peak("absorption lines")
+    redshift = near if scan is None else scan.best
+    assert redshift is not None
+    matches = []
+    if method in C_III:
+        for spectrum in spectra:
+            spectrum = spectrum.replace(mask=excluded(spectrum, redshift, _LOCAL_MASKS))
+            with suppress(InputError):  # another spectrum may cover the line
+                matches.append(match_lines(spectrum, [C_III[method]], redshift, 1100.0 if method == "ciii1176" else 500.0, -1))
+        return _strongest(matches, f"C III {method[4:]}"), scan
+    # Outflows pull a first estimate to the blue; the stars alone bring it back, and the masks with it.
+    for _ in range(2):
+        redshift = scan_templates(_photospheric(spectra, redshift), few, *_range(redshift if near is None else near), False).best
+    for spectrum in _photospheric(spectra, redshift):
+        with suppress(InputError):  # another spectrum may overlap the templates
+            matches.append(match_templates(spectrum, templates, redshift))
+    return _strongest(matches, "stellar absorption line"), scan
+
+
+def _photospheric(spectra: list[Spectrum], redshift: float) -> list[Spectrum]:
+    """With only the lines that form at the stars' own velocity left."""
+    winds = (1 + redshift) * np.array([(0, 1140), (LYA.wave, 1246), *WIND_LINES.values()])
+    return [s.replace(mask=excluded(s, redshift) | in_ranges(s, winds)) for s in spectra]
+
+
+def _templates(grid: Grid) -> list[Spectrum]:
+    """Bursts of a few ages at each metallicity, by metallicity and then age."""
+    ages = np.unique(np.argmin(np.abs(np.log(grid.ages[:, None] / _AGES)), axis=0))
+    kept = slice(*np.searchsorted(grid.wave, [920, 9500]))
+    light = grid.luminosities(np.s_[:, ages, kept]).reshape(-1, grid.wave[kept].size).astype(float)
+    first = Spectrum(grid.wave[kept] * u.AA, light[0], fwhm=grid.fwhm[kept] * u.AA)
+    return [first.replace(flux=flux) for flux in light]
+
+
+def _result(match: Match, method: str, scan: Scan | None, seed: int) -> Result:
+    draws = random_stream(seed, "redshift").multivariate_normal([0, match.sigma**2], match.covariance, _SAMPLES)
+    velocity, variance = np.vstack([[0, match.sigma**2], draws]).T
+    bins, kms = match.bins, u.km / u.s
+    redshifts = (1 + match.redshift) * (1 + velocity / C_KMS) - 1
+    fwhm = total_fwhm(match.model_fwhm, variance)
+    estimates = {"z": Estimate(redshifts[0], redshifts[1:]), "fwhm": Estimate(fwhm[0], fwhm[1:], kms)}
+    if np.percentile(variance, 5) <= 0:
+        estimates["fwhm"] = estimates["fwhm"].as_limit("upper")
+    if bins.fwhm is None:
+        estimates["sigma"] = Estimate(math.nan, unit=kms, note="the spectrum's resolution is not known")
+    else:
+        instrument = C_KMS * np.median((bins.fwhm / bins.wave)[~bins.mask])
+        sigma = np.sqrt(np.maximum(fwhm**2 - instrument**2, 0)) / FWHM_PER_SIGMA
+        estimates["sigma"] = Estimate(sigma[0], sigma[1:], kms)
+        if np.percentile(sigma, 5) <= 0 or estimates["fwhm"].limit:
+            estimates["sigma"] = estimates["sigma"].as_limit("upper")
+    unit = u.one if method == "template" else bins.unit
+    arrays = {"wave": bins.wave * u.AA, "flux": bins.flux * unit, "mask": bins.mask, "model": match.model * unit}
+    if scan is not None:
+        arrays |= {"scan_z": scan.redshifts, "scan_score": scan.scores}
+    meta = {
+        "spectrum": bins.name,
+        "features": method,
+        "significance": match.significance,
+        "method": f"The redshift and the line width come from {_DESCRIPTIONS[method]}.",
+        "citations": ["Sirressi et al. 2022, MNRAS 510, 4819"] if method in C_III else [],
+    }
+    flags = {}
+    if method in C_III:
+        flags["redshift.blend"] = (
+            "C III 1176 is a blend, and C III 1247 lies on N V emission beside other lines: their widths "
+            "overstate the broadening. The template method allows for both."
+        )
+    return Result(
+        {f"redshift.{name}": estimate for name, estimate in estimates.items()},
+        {f"redshift/{name}": array for name, array in arrays.items()},
+        meta={"redshift": meta},
+        flags=flags,
+    )
