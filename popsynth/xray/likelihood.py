@@ -1,0 +1,198 @@
+"""Poisson counts against a model: the statistic, its minimum, and simulations. Spectra and images share it."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.jit import kernel
+from popsynth.core.units import Array
+from popsynth.inference.least_squares import Minima, minimise
+from popsynth.xray.dual import Dual, constant
+
+Values = Mapping[str, Dual]  # by parameter name, each [points, 1]
+Data = tuple[Array, Array]  # source and background counts, each [data sets, bins]
+
+_CHUNK = 64  # points evaluated together: enough for fast matrix products, few enough for the cache
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A free parameter. Its prior is flat within the bounds, in the logarithm if `log`.
+
+    The optimiser and the sampler see its coordinate: the value, or its natural logarithm.
+    Searches start within `typical`. An `amplitude` only scales the model.
+    """
+
+    name: str
+    low: float
+    high: float
+    typical: tuple[float, float]
+    log: bool = False
+    amplitude: bool = False
+    unit: Any = u.one
+
+    def coordinate(self, value: Any) -> Any:
+        """Where `value` is, for the optimiser."""
+        return np.log(value) if self.log else value
+
+    def value(self, coordinate: Any) -> Any:
+        """The inverse of `coordinate`."""
+        return np.exp(coordinate) if self.log else coordinate
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """The Cash statistic of bins whose `scale` is zero, and W of those that have a background.
+
+    `predict` gives the counts of consecutive blocks of bins. Points [m, n] are in coordinates.
+    """
+
+    predict: Callable[[Values], Sequence[Dual]]
+    parameters: Sequence[Parameter]
+    counts: Array
+    background: Array
+    scale: Array
+    fixed: Mapping[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the parameters, in order."""
+        return [parameter.name for parameter in self.parameters]
+
+    @cached_property
+    def bounds(self) -> Array:
+        """The lower and upper coordinates, [2, n]."""
+        return (
+            np.array([[p.coordinate(p.low), p.coordinate(p.high)] for p in self.parameters]).reshape(-1, 2).T
+        )
+
+    def values(self, points: Array, vary: Collection[int] = ()) -> Values:
+        """The parameters at `points`, with derivatives by the coordinates in `vary`."""
+        values = {name: constant(value) for name, value in self.fixed.items()}
+        for index, parameter in enumerate(self.parameters):
+            value = parameter.value(points[:, index, None])
+            slope = value if parameter.log else np.ones((1, 1))
+            values[parameter.name] = Dual(value, {parameter.name: slope} if index in vary else {})
+        return values
+
+    def model(self, points: Array, vary: Sequence[int] = ()) -> tuple[Array, Array]:
+        """Counts [m, bins] without W's background, and their derivatives [m, len(vary), bins]."""
+        expected = np.empty((len(points), self.counts.size))
+        jacobian = np.empty((len(points), len(vary), self.counts.size))
+        for rows in _chunks(len(points)):
+            start = 0
+            for block in self.predict(self.values(points[rows], vary)):
+                bins = slice(start, start := start + block.value.shape[-1])
+                expected[rows, bins] = block.value
+                for position, index in enumerate(vary):
+                    jacobian[rows, position, bins] = block.slopes.get(self.names[index], 0.0)
+        return expected, jacobian
+
+    def statistic(self, points: Array) -> Array:
+        """C or W at each point."""
+        return self._equations(points, np.zeros(len(points), dtype=np.int64), (), self._observed)[0]
+
+    def statistic_of(self, expected: Array) -> float:
+        """C or W of the counts `expected` in each bin."""
+        return float(self._terms(expected[None], np.zeros(1, dtype=np.int64), self._observed)[0][0])
+
+    def fit(self, starts: Array, hold: Any = False, data: Data | None = None) -> Minima:
+        """Descend from each start, with the coordinates where `hold` is true kept as they are.
+
+        With `data`, each start is fitted to its own row of it.
+        """
+        hold = np.broadcast_to(hold, starts.shape)
+        vary = np.flatnonzero(~hold.all(axis=0)).tolist()
+
+        def equations(points: Array, problems: np.ndarray) -> tuple[Array, Array, Array]:
+            return self._equations(points, problems * (data is not None), vary, data or self._observed)
+
+        return minimise(equations, starts, *np.where(hold, starts, self.bounds[:, None]), max_steps=200)
+
+    def best_of(self, starts: Array) -> Minima:
+        """The lowest minimum that the starts reach."""
+        found = self.fit(starts)
+        return self.fit(found.x[[np.nanargmin(found.cost)]])
+
+    def draw_starts(self, count: int, rng: np.random.Generator) -> Array:
+        """Points spread over the typical ranges, in the logarithm where those are positive."""
+        starts = np.empty((count, len(self.parameters)))
+        for index, parameter in enumerate(self.parameters):
+            low, high = np.clip(parameter.typical, parameter.low, parameter.high)
+            spread = np.geomspace if low > 0 else np.linspace
+            starts[:, index] = parameter.coordinate(rng.permutation(spread(low, high, count)))
+        return starts
+
+    def simulate(self, point: Array, count: int, rng: np.random.Generator) -> Data:
+        """Poisson draws of the model at `point`. For W, the observed background stands for the true one."""
+        mean = np.maximum(self.model(point[None])[0][0], 0) + self.scale * self.background
+        shape = (count, mean.size)
+        return rng.poisson(mean, shape).astype(float), rng.poisson(self.background, shape).astype(float)
+
+    @cached_property
+    def _observed(self) -> Data:
+        return np.array([self.counts], dtype=float), np.array([self.background], dtype=float)
+
+    def _terms(self, expected: Array, rows: np.ndarray, data: Data) -> tuple[Array, Array, Array]:
+        cost, slope, weight = np.empty(len(expected)), np.empty(expected.shape), np.empty(expected.shape)
+        _poisson_terms(expected, rows, *data, self.scale, cost, slope, weight)
+        return cost, slope, weight
+
+    def _equations(
+        self, points: Array, rows: np.ndarray, vary: Sequence[int], data: Data
+    ) -> tuple[Array, Array, Array]:
+        """The statistic, half its gradient and half its Fisher curvature."""
+        count, size = points.shape
+        cost, gradient, curvature = np.empty(count), np.zeros((count, size)), np.zeros((count, size, size))
+        shared = self.model(points[:1], vary) if count > 1 and np.all(points == points[0]) else None
+        columns = np.array(vary, dtype=int)
+        for chunk in _chunks(count):
+            expected, jacobian = shared or self.model(points[chunk], vary)
+            if shared:
+                expected = np.repeat(expected, len(rows[chunk]), axis=0)
+            cost[chunk], slope, weight = self._terms(expected, rows[chunk], data)
+            if columns.size:
+                gradient[chunk, columns] = (jacobian @ slope[:, :, None])[:, :, 0]
+                curvature[chunk, columns[:, None], columns] = (jacobian * weight[:, None]) @ jacobian.mT
+        return cost, gradient, curvature
+
+
+def _chunks(count: int) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
+
+
+@kernel
+def _poisson_terms(
+    expected: Array,
+    rows: np.ndarray,
+    counts: Array,
+    background: Array,
+    scale: Array,
+    cost: Array,
+    slope: Array,
+    weight: Array,
+) -> None:
+    """C = 2Σ[M − D + D ln(D/M)]. W adds the C of the background, at its most likely level in each bin."""
+    for k in range(expected.shape[0]):
+        total = 0.0
+        for i in range(expected.shape[1]):
+            mean, seen, a = max(expected[k, i], 1e-25), counts[rows[k], i], scale[i]
+            variance = mean
+            if a > 0:
+                back = background[rows[k], i]
+                q = a * (seen + back) - (1 + a) * mean
+                root = math.sqrt(q * q + 4 * a * (1 + a) * back * mean)
+                level = (q + root) / (2 * a * (1 + a)) if q >= 0 else 2 * back * mean / (root - q)
+                total += level - back + (back * math.log(back / level) if back > 0 else 0.0)
+                mean += a * level
+                variance = mean + a * a * level
+            total += mean - seen + (seen * math.log(seen / mean) if seen > 0 else 0.0)
+            slope[k, i] = 1 - seen / mean
+            # An empty bin with next to no model would otherwise forbid every step.
+            weight[k, i] = 1 / (variance if seen > 0 else max(variance, 1e-3))
+        cost[k] = 2 * total

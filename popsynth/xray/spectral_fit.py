@@ -1,0 +1,240 @@
+"""Fit a model to X-ray spectra."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+from scipy.special import chdtri
+
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.estimate import Estimate
+from popsynth.core.files import PathLike
+from popsynth.core.result import Result
+from popsynth.core.seeds import random_stream
+from popsynth.core.units import value_in
+from popsynth.inference.least_squares import Minima
+from popsynth.xray import derived
+from popsynth.xray.folding import FoldedSpectrum, calibration_name, search, spectral_likelihood
+from popsynth.xray.likelihood import Likelihood
+from popsynth.xray.luminosities import BANDS, band_estimates
+from popsynth.xray.model import Model, Place
+from popsynth.xray.pha import CountSpectrum, group_channels
+from popsynth.xray.uncertainty import Assessment, Errors, assess, contour, profile_intervals
+
+CONTOUR_LEVELS = (2.30, 6.18, 11.83)  # 1, 2 and 3σ for two parameters
+_CONTOUR_POINTS = 30
+_FALSE_DETECTIONS = 0.01
+_RESERVED = {"image", "light_curve", "epochs", *(band.rstrip(".") for band in BANDS)}
+CITATIONS = [
+    "Cash 1979, ApJ 228, 939",
+    "Morrison & McCammon 1983, ApJ 270, 119 (wabs)",
+    "Wilms, Allen & McCray 2000, ApJ 542, 914 (tbabs)",
+]
+
+
+@dataclass(frozen=True)
+class SpectralOptions:
+    """Which channels to fit, and by what statistic. docs/xray.md describes each."""
+
+    band: u.Quantity = field(default_factory=lambda: (0.5, 8) * u.keV)
+    min_counts: int | Literal["file"] = 5
+    min_background_counts: int = 0
+    ignore: Sequence[u.Quantity] = ()
+    statistic: Literal["wstat", "cstat"] = "wstat"
+    background_model: str | None = "powerlaw"
+    cross_calibrate: bool = False
+
+
+class SpectralProblem:
+    """Spectra, grouped and folded, with the likelihood of a model."""
+
+    def __init__(self, spectra: Sequence[CountSpectrum], model: Model, options: SpectralOptions) -> None:
+        if options.statistic not in ("wstat", "cstat"):
+            raise InputError(unknown_name("statistic", options.statistic, ("wstat", "cstat")))
+        if not spectra:
+            raise InputError("no X-ray spectrum was given. Give at least one.")
+        self.model, self.band = model, value_in(options.band, u.keV, "band").tolist()
+        ignore = [value_in(ends, u.keV, "ignore").tolist() for ends in options.ignore]
+        self.folded = []
+        for number, spectrum in enumerate(spectra, 1):
+            background_model = None
+            if options.statistic == "cstat" and spectrum.background is not None:
+                if options.background_model is None:
+                    spectrum = replace(spectrum, background=None, background_scale=0 * spectrum.counts)
+                else:
+                    prefix = f"background{number if len(spectra) > 1 else ''}."
+                    background_model = Model(options.background_model, Place(), model.tables, prefix)
+            groups = group_channels(
+                spectrum, self.band, options.min_counts, ignore, options.min_background_counts
+            )
+            self.folded.append(FoldedSpectrum(spectrum, groups, model, background_model))
+        self.likelihood = spectral_likelihood(self.folded, model, options.cross_calibrate)
+        self.net_counts = sum((one.counts - one.scale * one.background).sum() for one in self.folded)
+
+    def solve(
+        self, rng: np.random.Generator, fixed: Mapping[str, float] | None = None
+    ) -> tuple[Likelihood, Minima]:
+        """The likelihood, with every parameter bounded and those in `fixed` left out, and its minimum."""
+        fixed = fixed or {}
+        free = [parameter for parameter in self.likelihood.parameters if parameter.name not in fixed]
+        backgrounds = {
+            name: max(one.background.sum(), 1)
+            for one in self.folded
+            for name in (one.background_model.parameters if one.background_model else ())
+        }
+        share = max(self.net_counts, 1) / len(self.model.terms)
+        likelihood = replace(self.likelihood, parameters=free, fixed=fixed)
+        return search(likelihood, lambda name: backgrounds.get(name, share), rng)
+
+    def is_detected(self, best: Minima, rng: np.random.Generator) -> bool:
+        """Whether the source improves the statistic by more than its parameters would by chance."""
+        parameters = self.model.parameters
+        if not any(parameter.amplitude for parameter in parameters.values()):
+            return True
+        absent = {name: 0.0 if p.amplitude else self.model.usual[name] for name, p in parameters.items()}
+        absent |= {calibration_name(index): 1.0 for index in range(len(self.folded))}
+        gain = self.solve(rng, absent)[1].cost[0] - best.cost[0]
+        return bool(gain > chdtri(len(parameters), _FALSE_DETECTIONS))
+
+
+def fit_spectra(
+    spectra: CountSpectrum | Sequence[CountSpectrum],
+    model: str = "tbabs * powerlaw",
+    *,
+    redshift: float = 0.0,
+    distance: u.Quantity | None = None,
+    magnification: float = 1.0,
+    tables: Mapping[str, PathLike] | None = None,
+    options: SpectralOptions | None = None,
+    errors: Errors = "posterior",
+    simulations: int = 1000,
+    contours: Sequence[str] | None = None,
+    seed: int = 0,
+) -> Result:
+    """Fit `model` to all the spectra at once, and return the `xray.*` results of docs/xray.md.
+
+    `simulations` refits measure the goodness. `contours` names two parameters to map: by default
+    gamma and n_h, if both are free, and none if it is empty.
+    """
+    options, rng = options or SpectralOptions(), random_stream(seed, "xray.spectra")
+    spectra = [spectra] if isinstance(spectra, CountSpectrum) else spectra
+    source = Model(model, Place(redshift, distance, magnification), tables)
+    if taken := [c.label for c in source.components if c.named and c.label in _RESERVED]:
+        raise InputError(f'model "{model}": the name "{taken[0]}" belongs to other results. Choose another.')
+    problem = SpectralProblem(spectra, source, options)
+    if (groups := problem.likelihood.counts.size) < len(problem.likelihood.parameters):
+        raise InputError(
+            f"{spectra[0].name}: has {groups} groups, fewer than the free parameters. Lower `min_counts`."
+        )
+    likelihood, best = problem.solve(rng)
+    assumed, detected = {}, problem.is_detected(best, rng)
+    if not detected:  # its shape is then unknown, and only its amplitude can be limited
+        assumed = {name: source.usual[name] for name, p in source.parameters.items() if not p.amplitude}
+        likelihood, best = problem.solve(
+            rng, assumed | {calibration_name(i): 1.0 for i in range(len(spectra))}
+        )
+    absent = [name for name, p in source.parameters.items() if p.amplitude and not detected]
+    fit = assess(likelihood, best, errors if detected else "posterior", simulations, rng, absent)
+
+    estimates = fit.estimates() | band_estimates(source, fit)
+    for name in assumed:
+        estimates[name] = Estimate(
+            math.nan, unit=source.parameters[name].unit, note="the source is not detected"
+        )
+    estimates["net_counts"] = Estimate(problem.net_counts)
+    luminosity = estimates["broad.l_x_unabsorbed"]
+    estimates["mechanical_power"] = derived.mechanical_power(luminosity)
+    for name, parameter in source.parameters.items():
+        if name.endswith("n_h") and parameter.unit != u.one:
+            estimates[f"{name.removesuffix('n_h')}a_v"] = derived.visual_extinction(estimates[name])
+    fraction = estimates.get("soft_fraction", Estimate(math.nan))
+    kind = "" if math.isnan(fraction.best) else derived.ulx_class(fraction.best, luminosity.quantity)
+    if kind:
+        estimates["soft_fraction"] = replace(fraction, note=kind)
+
+    flags = fit.flags | _data_flags(problem)
+    if not detected:
+        shape = ", ".join(f"{name} = {value:g}" for name, value in assumed.items()) or "the fixed shape"
+        flags["unneeded"] = f"The X-ray source is not detected. Its fluxes are 95% upper limits for {shape}."
+    result = Result(
+        {f"xray.{name}": estimate for name, estimate in estimates.items()},
+        tables={f"xray/spectrum{i + 1}": _counts_table(problem, fit, i) for i in range(len(spectra))},
+        flags={f"xray.{name}": flag for name, flag in flags.items()},
+    )
+    result.meta["xray"] = {
+        "model": model,
+        "spectra": [Path(spectrum.name).name for spectrum in spectra],
+        "terms": [term.emitter.label for term in source.terms],
+        "band_kev": problem.band,
+        "statistic": options.statistic,
+        "priors": {p.name: [p.low, p.high, "log" if p.log else "flat"] for p in fit.likelihood.parameters},
+        "class": kind,
+        "method": (
+            f"The model {' '.join(model.split())} was folded through each response and fitted over "
+            f"{problem.band[0]:g}–{problem.band[1]:g} keV by the {options.statistic[0].upper()} statistic. "
+            "Any errors are percentiles of the posterior. Fluxes are in the observed frame and luminosities "
+            "in the rest frame." + (f" The soft fraction makes it a {kind}." if kind else "")
+        ),
+        "citations": CITATIONS,
+    }
+    if fit.intervals is not None:
+        result.tables["xray/intervals"] = fit.intervals
+    if fit.simulated.size:
+        result.arrays["xray/simulated_statistic"] = fit.simulated
+    if contours is None:
+        contours = ("gamma", "n_h") if errors != "none" and {"gamma", "n_h"} <= set(likelihood.names) else ()
+    if contours and detected:
+        _add_contour(result, likelihood, fit.best, contours)
+    return result
+
+
+def _add_contour(result: Result, likelihood: Likelihood, best: Minima, names: Sequence[str]) -> None:
+    if len(set(names)) != 2 or not set(names) <= set(likelihood.names):
+        raise InputError(f"contours is {list(names)}; give two of {', '.join(likelihood.names)}.")
+    ends, best = profile_intervals(likelihood, best, (16.0,))
+    axes = {}
+    for name, key in zip(names, "xy", strict=True):
+        parameter = likelihood.parameters[index := likelihood.names.index(name)]
+        axes[name] = parameter.value(np.linspace(ends[0, index, 0], ends[0, index, 1], _CONTOUR_POINTS))
+        result.arrays[f"xray/contour/{key}"] = axes[name] * parameter.unit
+    result.arrays["xray/contour/rise"] = contour(likelihood, best, axes)
+    result.meta["xray"]["contour"] = {"parameters": list(names), "levels": CONTOUR_LEVELS}
+
+
+def _counts_table(problem: SpectralProblem, fit: Assessment, index: int) -> Table:
+    one, values = problem.folded[index], fit.likelihood.values(fit.points[:1])
+    terms = [(term * values.get(calibration_name(index), 1.0)).value.ravel() for term in one.terms(values)]
+    columns = {
+        "e_min": one.edges[0] * u.keV,
+        "e_max": one.edges[1] * u.keV,
+        "width": one.widths * u.keV,
+        "counts": one.counts,
+        "background": one.background,
+        "background_scale": one.scale,
+        "model": np.sum(terms, axis=0),
+    }
+    columns |= {f"term{number}": counts for number, counts in enumerate(terms, 1)}
+    return Table(columns, meta={"exposure_s": one.spectrum.exposure})
+
+
+def _data_flags(problem: SpectralProblem) -> dict[str, str]:
+    flags = {}
+    for one in problem.folded:
+        name = Path(one.spectrum.name).name
+        if one.spectrum.background is None:
+            flags["no_background"] = f"{name} is fitted without a background, so every count is the source's."
+        if one.blind.any():
+            flags["no_response"] = f"{name} has groups that its response never reaches. Narrow the band."
+        for c in problem.model.components:
+            low, high = np.divide(c.kind.energy_range, c.stretch)
+            if low > one.edges[0].min() or high < one.edges[1].max():
+                flags[f"{c.label}_range"] = (
+                    f"The table {c.label} covers only {low:.3g}–{high:.3g} keV (observed), less than the fit. "
+                    "Beyond that it emits nothing, or transmits what its header says."
+                )
+    return flags

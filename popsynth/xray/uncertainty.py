@@ -1,0 +1,210 @@
+"""Profile intervals, contours, posteriors and goodness of a Poisson fit."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from astropy.table import Table
+
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.estimate import Estimate
+from popsynth.core.progress import track
+from popsynth.core.units import Array
+from popsynth.inference.ensemble import sample_ensemble
+from popsynth.inference.least_squares import Minima
+from popsynth.xray.likelihood import Likelihood
+
+Errors = Literal["posterior", "profile", "none"]
+
+RISE_90 = 2.706  # of the statistic: a 90% interval, or a one-sided 95% limit
+MAX_SIMULATIONS = 1_000_000
+_BATCH_VALUES = 2_000_000  # simulated counts held at once
+_POOR_GOODNESS = 99.0
+
+
+def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, ...]) -> tuple[Array, Minima]:
+    """Coordinates [rise, parameter, side] where the refitted statistic has risen so much, or the bound.
+
+    Also returns the best fit, which is a new one if the search met a lower minimum.
+    """
+    size = len(likelihood.parameters)
+    level, index, side = (axis.ravel() for axis in np.indices((len(rises), size, 2)))
+    target, sign, centre = np.sqrt(rises)[level], 2 * side - 1, best.x[0, index]
+    room = np.abs(likelihood.bounds[side, index] - centre)
+    # Distances from the best fit that bracket the answer, and the root of the rise at each.
+    near, near_root = np.zeros(index.size), np.zeros(index.size)
+    far, far_root = np.full(index.size, np.inf), np.full(index.size, np.inf)
+    trial = np.minimum(target * rough_errors(likelihood, best)[index], room)
+    points, active = np.repeat(best.x, index.size, axis=0), np.flatnonzero(room > 0)
+    for step in range(60):
+        if not active.size:
+            break
+        starts = points[active]
+        starts[np.arange(active.size), index[active]] = (centre + sign * trial)[active]
+        found = likelihood.fit(starts, hold=index[active, None] == np.arange(size))
+        if found.cost.min() < best.cost[0] - 0.01:
+            return profile_intervals(likelihood, likelihood.best_of(found.x), rises)
+        root = np.sqrt(np.maximum(found.cost - best.cost[0], 0))
+        below = root < target[active]
+        inner, outer = active[below], active[~below]
+        near[inner], near_root[inner], points[inner] = trial[inner], root[below], found.x[below]
+        far[outer], far_root[outer] = trial[outer], root[~below]
+        settled = (np.abs(root - target[active]) < 2e-3) | (near >= np.minimum(room, 0.9999 * far))[active]
+        active = active[~settled]
+        for k in active:
+            if np.isinf(far[k]):
+                trial[k] = min(near[k] * min(1.02 * target[k] / max(near_root[k], 1e-9), 3), room[k])
+            else:  # by secant, and now and then by halving, which no shape can stall
+                share = (target[k] - near_root[k]) / (far_root[k] - near_root[k]) if step % 4 < 3 else 0.5
+                trial[k] = near[k] + share * (far[k] - near[k])
+    return (centre + sign * trial).reshape(len(rises), size, 2), best
+
+
+def rough_errors(likelihood: Likelihood, best: Minima) -> Array:
+    """Errors of the coordinates from the curvature, kept within a tenth of their ranges."""
+    widths = np.diff(likelihood.bounds, axis=0)[0] / 10
+    curvature = best.curvature[0] + np.diag(widths**-2.0)
+    scale = np.sqrt(np.diag(curvature))
+    return (
+        np.sqrt(np.diag(np.linalg.inv(curvature / np.outer(scale, scale) + 1e-10 * np.eye(scale.size))))
+        / scale
+    )
+
+
+def contour(likelihood: Likelihood, best: Minima, axes: dict[str, Array]) -> Array:
+    """The rise of the statistic [first, second] over two parameters' values, with the others refitted."""
+    pair = [likelihood.names.index(name) for name in axes]
+    coordinates = (likelihood.parameters[i].coordinate(x) for i, x in zip(pair, axes.values(), strict=True))
+    grid = np.stack(np.meshgrid(*coordinates, indexing="ij"), axis=-1)
+    hold = np.isin(np.arange(best.x.size), pair)
+    starts = np.repeat(best.x, grid.size // 2, axis=0)
+    starts[:, pair] = grid.reshape(-1, 2)
+    curvature = best.curvature[0]  # the others start on the floor of the valley, were it straight
+    drift = np.linalg.pinv(curvature[~hold][:, ~hold]) @ curvature[~hold][:, pair]
+    starts[:, ~hold] -= (starts[:, pair] - best.x[0, pair]) @ drift.T
+    costs = likelihood.fit(np.clip(starts, *likelihood.bounds), hold).cost
+    return costs.reshape(grid.shape[:2]) - best.cost[0]
+
+
+def batches(simulations: int, bins: int, description: str) -> Iterable[int]:
+    """`simulations` split into counts that fit in memory, behind a progress bar."""
+    if not 0 <= simulations <= MAX_SIMULATIONS:
+        raise InputError(f"simulations is {simulations}; give 0 to {MAX_SIMULATIONS:,}.")
+    size = min(max(_BATCH_VALUES // bins, 1), 250)
+    return track([min(size, simulations - done) for done in range(0, simulations, size)], description)
+
+
+def simulated_statistics(
+    likelihood: Likelihood, best: Minima, simulations: int, rng: np.random.Generator
+) -> Array:
+    """The statistic of each refit to data drawn from the best model."""
+    costs = [np.empty(0)]
+    for count in batches(simulations, likelihood.counts.size, "Simulating and refitting"):
+        data = likelihood.simulate(best.x[0], count, rng)
+        costs.append(likelihood.fit(np.repeat(best.x, count, axis=0), data=data).cost)
+    return np.concatenate(costs)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A fit with its errors. `points` are the best fit and then any posterior samples, in coordinates.
+
+    `unneeded` are the amplitudes whose 90% interval reaches zero. `flags` have no prefix yet.
+    """
+
+    likelihood: Likelihood
+    best: Minima
+    points: Array
+    intervals: Table | None
+    unneeded: frozenset[str]
+    simulated: Array
+    flags: dict[str, str]
+
+    def estimate(self, values: Array, unit: object, limit: bool = False) -> Estimate:
+        """From one value per point. With samples, a `limit` becomes their 95% upper limit."""
+        values = np.broadcast_to(np.ravel(values), len(self.points))
+        estimate = Estimate(values[0], values[1:], unit)
+        return estimate.as_limit("upper") if limit and values.size > 1 else estimate
+
+    def estimates(self) -> dict[str, Estimate]:
+        """The parameters, the statistic, its degrees of freedom and the goodness."""
+        found = {
+            p.name: self.estimate(p.value(self.points[:, i]), p.unit, p.name in self.unneeded)
+            for i, p in enumerate(self.likelihood.parameters)
+        }
+        found["statistic"] = Estimate(self.best.cost[0])
+        found["dof"] = Estimate(self.likelihood.counts.size - len(self.likelihood.parameters))
+        if self.simulated.size:
+            found["goodness"] = Estimate(100 * np.mean(self.simulated < self.best.cost[0]), unit="%")
+        return found
+
+
+def assess(
+    likelihood: Likelihood,
+    best: Minima,
+    errors: Errors,
+    simulations: int,
+    rng: np.random.Generator,
+    undetected: Iterable[str] = (),
+) -> Assessment:
+    """Measure a fit's errors and goodness. The amplitudes in `undetected` get limits whatever their intervals."""
+    if errors not in ("posterior", "profile", "none"):
+        raise InputError(unknown_name("errors", errors, ("posterior", "profile", "none")))
+    table, unneeded, flags = None, frozenset(undetected), {}
+    if errors != "none" and likelihood.parameters:
+        ends, best = profile_intervals(likelihood, best, (1.0, RISE_90))
+        rows = [p.value(np.r_[best.x[0, i], ends[:, i].ravel()]) for i, p in enumerate(likelihood.parameters)]
+        table = Table(np.array(rows), names=("best", "low_68", "high_68", "low_90", "high_90"))
+        table.add_column(likelihood.names, 0, "parameter")
+        table["unit"] = [p.unit.to_string() for p in likelihood.parameters]
+        unneeded |= frozenset(
+            p.name
+            for p, row in zip(likelihood.parameters, table, strict=True)
+            if p.amplitude
+            and row["low_90"] <= max(1e-3 * row["high_90"], p.low * 1.001)
+            and p.low <= 0.1 * row["high_90"]
+        )
+    simulated = simulated_statistics(likelihood, best, simulations, rng)
+    if simulated.size and (percent := 100 * np.mean(simulated < best.cost[0])) > _POOR_GOODNESS:
+        flags["poor_fit"] = (
+            f"The model does not describe the X-ray counts: {percent:.1f}% of simulations fit better. "
+            "The errors assume that it does."
+        )
+    if not best.converged[0]:
+        flags["optimiser"] = (
+            "The X-ray fit ran out of steps. Fix or bound a parameter that the data leave open."
+        )
+    on_bound = np.isclose(best.x, likelihood.bounds, rtol=1e-9, atol=1e-12).any(axis=0)
+    if pinned := [n for n, on in zip(likelihood.names, on_bound, strict=True) if on and n not in unneeded]:
+        flags["at_bound"] = f"The best X-ray fit has {', '.join(pinned)} at a bound."
+    if unneeded:
+        flags["unneeded"] = f"The X-ray data set only an upper limit on {', '.join(sorted(unneeded))}."
+    points = best.x
+    if errors == "posterior" and table is not None:
+        likelihood, points, verdict = _posterior(likelihood, table, unneeded, rng)
+        flags |= verdict
+    return Assessment(likelihood, best, points, table, unneeded, simulated, flags)
+
+
+def _posterior(
+    likelihood: Likelihood, intervals: Table, unneeded: frozenset[str], rng: np.random.Generator
+) -> tuple[Likelihood, Array, dict[str, str]]:
+    # A prior flat in the logarithm would let its arbitrary floor set an upper limit.
+    parameters = [
+        replace(p, log=False, high=min(p.high, 20 * high)) if p.name in unneeded else p
+        for p, high in zip(likelihood.parameters, intervals["high_90"], strict=True)
+    ]
+    flat = replace(likelihood, parameters=parameters)
+    best, low, high = (
+        np.array([p.coordinate(value) for p, value in zip(parameters, intervals[column], strict=True)])
+        for column in ("best", "low_68", "high_68")
+    )
+    scale = np.maximum((high - low) / 4, 1e-12 * np.abs(best))
+    posterior = sample_ensemble(lambda points: -flat.statistic(points) / 2, best, scale, *flat.bounds, rng)
+    verdict = f"The X-ray posterior has {posterior.convergence}. Quote the profile intervals instead."
+    return (
+        flat,
+        np.vstack([best, posterior.samples]),
+        {} if posterior.convergence.converged else {"posterior": verdict},
+    )
