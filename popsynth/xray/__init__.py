@@ -1,18 +1,29 @@
 """X-ray sources: spectra, images, light curves and what follows from them."""
 
-from popsynth.xray.pha import read_pha, stack_spectra
-from popsynth.xray.response import read_response
-from popsynth.xray.simulate import simulate_spectrum, stand_in_psf, stand_in_response, write_pha
-from popsynth.xray.spectral_fit import SpectralOptions, fit_spectra
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "SpectralOptions",
-    "fit_spectra",
-    "read_pha",
-    "read_response",
-    "simulate_spectrum",
-    "stack_spectra",
-    "stand_in_psf",
-    "stand_in_response",
-    "write_pha",
-]
+# Imported on first use, so that a spectral fit does not wait for sky coordinates.
+_HOMES = {
+    "epochs": ["compare_epochs"],
+    "events": ["light_curve", "read_events"],
+    "image": ["CountImage", "read_image", "with_exposure_map", "with_psf"],
+    "image_fit": ["fit_image", "radial_profile"],
+    "image_model": ["GaussianSource", "PointSource", "Template"],
+    "pha": ["read_pha", "stack_spectra"],
+    "psf": ["centred_psf", "combine_psfs"],
+    "response": ["read_response"],
+    "second_source": ["find_second_source"],
+    "simulate": ["simulate_spectrum", "stand_in_psf", "stand_in_response", "write_pha"],
+    "spectral_fit": ["SpectralOptions", "fit_spectra"],
+    "stacking": ["align", "stack_images"],
+    "table_model": ["write_table_model"],
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

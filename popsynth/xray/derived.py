@@ -69,6 +69,13 @@ def radio_luminosity(
     return derive(lambda flux: flux * per_flux, _in(flux_density, u.Jy, "flux_density"), unit=POWER)
 
 
+def radio_loudness(radio: Any, hard_x_ray: Any) -> Estimate:
+    """log of νL_ν at 5 GHz over L(2–10 keV)."""
+    return derive(
+        lambda l_r, l_x: np.log10(l_r / l_x), _in(radio, POWER, "radio"), _in(hard_x_ray, POWER, "hard_x_ray")
+    )
+
+
 def fundamental_plane_log_mass(radio: Any, hard_x_ray: Any, seed: int = 0) -> Estimate:
     """log M/M☉ from νL_ν at 5 GHz and L(2–10 keV) (Gültekin et al. 2019), with the plane's scatter.
 

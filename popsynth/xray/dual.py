@@ -24,9 +24,7 @@ class Dual:
     def __mul__(self, other: Any) -> "Dual":
         if not isinstance(other, Dual):
             return self.map(lambda part: part * other)
-        mine = {name: slope * other.value for name, slope in self.slopes.items()}
-        theirs = {name: slope * self.value for name, slope in other.slopes.items()}
-        return Dual(self.value * other.value, _merged(mine, theirs))
+        return self.product(other, np.multiply)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -34,6 +32,12 @@ class Dual:
     def map(self, linear: Callable[[Any], Any]) -> "Dual":
         """Apply a linear function."""
         return Dual(linear(self.value), {name: linear(slope) for name, slope in self.slopes.items()})
+
+    def product(self, other: "Dual", bilinear: Callable[[Any, Any], Any]) -> "Dual":
+        """Apply a function that is linear in each of its arguments."""
+        mine = {name: bilinear(slope, other.value) for name, slope in self.slopes.items()}
+        theirs = {name: bilinear(self.value, slope) for name, slope in other.slopes.items()}
+        return Dual(bilinear(self.value, other.value), _merged(mine, theirs))
 
     def chain(self, value: Any, derivative: Any) -> "Dual":
         """Any function of this, given its value and derivative."""

@@ -1,4 +1,4 @@
-"""Poisson counts against a model: the statistic, its minimum, and simulations. Spectra and images share it."""
+"""Poisson counts against a model: the statistic, its minimum and simulations, for spectra and images."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence

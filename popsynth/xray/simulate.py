@@ -20,7 +20,7 @@ from popsynth.xray.response import Response
 
 
 def stand_in_response() -> Response:
-    """An analytic CCD, roughly like Chandra's ACIS: 600 cm² at 1.5 keV, 0.1 keV resolution. It is no calibration."""
+    """An analytic CCD like Chandra's ACIS: 600 cm² and 0.1 keV FWHM at 1.5 keV. It is no calibration."""
     edges, channel_edges = np.linspace(0.2, 11, 541), np.arange(513) * 0.0234375
     energy = (edges[:-1] + edges[1:]) / 2
     area = 680 * np.exp(-((0.55 / energy) ** 2.5)) / (1 + (energy / 4.5) ** 3.5)

@@ -29,7 +29,14 @@ from popsynth.xray.uncertainty import Assessment, Errors, assess, contour, profi
 CONTOUR_LEVELS = (2.30, 6.18, 11.83)  # 1, 2 and 3σ for two parameters
 _CONTOUR_POINTS = 30
 _FALSE_DETECTIONS = 0.01
-_RESERVED = {"image", "light_curve", "epochs", *(band.rstrip(".") for band in BANDS)}
+_RESERVED = {
+    "image",
+    "light_curve",
+    "profile",
+    "second_source",
+    "epochs",
+    *(band.rstrip(".") for band in BANDS),
+}
 CITATIONS = [
     "Cash 1979, ApJ 228, 939",
     "Morrison & McCammon 1983, ApJ 270, 119 (wabs)",
@@ -170,6 +177,9 @@ def fit_spectra(
         "model": model,
         "spectra": [Path(spectrum.name).name for spectrum in spectra],
         "terms": [term.emitter.label for term in source.terms],
+        "target_emitters": [
+            c.label for c in source.components if c.named and c.kind.additive and c.place is source.place
+        ],
         "band_kev": problem.band,
         "statistic": options.statistic,
         "priors": {p.name: [p.low, p.high, "log" if p.log else "flat"] for p in fit.likelihood.parameters},
@@ -234,7 +244,7 @@ def _data_flags(problem: SpectralProblem) -> dict[str, str]:
             low, high = np.divide(c.kind.energy_range, c.stretch)
             if low > one.edges[0].min() or high < one.edges[1].max():
                 flags[f"{c.label}_range"] = (
-                    f"The table {c.label} covers only {low:.3g}–{high:.3g} keV (observed), less than the fit. "
+                    f"The table {c.label} covers only {low:.3g}–{high:.3g} keV, less than the fit. "
                     "Beyond that it emits nothing, or transmits what its header says."
                 )
     return flags

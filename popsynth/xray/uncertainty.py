@@ -148,7 +148,7 @@ def assess(
     rng: np.random.Generator,
     undetected: Iterable[str] = (),
 ) -> Assessment:
-    """Measure a fit's errors and goodness. The amplitudes in `undetected` get limits whatever their intervals."""
+    """Measure a fit's errors and goodness. The amplitudes in `undetected` always become limits."""
     if errors not in ("posterior", "profile", "none"):
         raise InputError(unknown_name("errors", errors, ("posterior", "profile", "none")))
     table, unneeded, flags = None, frozenset(undetected), {}
