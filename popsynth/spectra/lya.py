@@ -11,7 +11,7 @@ from popsynth.core.lines import LYA
 from popsynth.core.result import Result
 from popsynth.core.seeds import random_stream
 from popsynth.core.spectrum import Spectrum
-from popsynth.core.units import C_KMS, Array, Mask
+from popsynth.core.units import C_KMS, Array
 from popsynth.spectra import voigt
 from popsynth.spectra.lya_fit import UNDAMPED, LyaOptions, Solution, lya_spectrum, solve
 from popsynth.spectra.masks import MaskOptions, automatic_masks, in_ranges
@@ -42,18 +42,19 @@ def fit_lya(
     solution = solve(spectrum, redshift, continuum, options, masks)
     problem, x = solution.problem, solution.x
     rng = random_stream(seed, "lya")
-    samples = problem.solve(np.tile(x, (_SAMPLES if errors else 20, 1)), rng=rng).x
+    # Half of the refits have a freer continuum, so that the choice of its degree counts in the errors.
+    starts = np.tile(x, ((_SAMPLES if errors else _RECTIFIED_WITH) // 2, 1))
+    samples = rng.permutation(np.vstack([each.solve(starts, rng=rng).x for each in (problem, solution.freer)]))
     milky_way_damped = solution.has_milky_way and np.percentile(samples[:, voigt.COLUMN_MW], 5) > UNDAMPED
-    # What `rectify` divides out: the best fit, then its samples, without an absorber that shows no wings.
+    # What `rectify` divides out: the best fit, then some samples. An undamped galaxy stays as it is,
+    # unless it shares a trough with the Milky Way, when only their sum is well known.
     removed = np.vstack([x, samples[: _RECTIFIED_WITH if errors else 0]])
-    removed[:, voigt.COVERING] *= solution.damped
-    if not milky_way_damped and _is_blended(redshift):
-        milky_way_damped = solution.damped  # only the sum of two overlapping troughs is well known
-    removed[:, voigt.COLUMN_MW] *= 1.0 if milky_way_damped else 1e-30
+    removed[:, voigt.COVERING] *= solution.damped or problem.blended
 
-    level, passed = problem.model(x)
+    (level,), (passed,) = problem.models(x[None])
     estimates = _absorption(solution, samples, rng)
-    estimates |= _emission(spectrum, redshift, solution, level, samples, masks, rng)
+    hidden = spectrum.mask | automatic_masks(spectrum, redshift, masks).get("geocoronal", False)
+    estimates |= _emission(spectrum.replace(mask=hidden), redshift, solution, samples, rng)
     method = "a stellar model times a polynomial" if continuum else "a polynomial"
     result = Result(
         {f"lya.{name}": estimate for name, estimate in estimates.items()},
@@ -84,7 +85,7 @@ def fit_lya(
                 "citations": ["Morton 2003, ApJS 149, 205", "Sirressi et al. 2022, MNRAS 510, 4819"],
             }
         },
-        flags=_flags(solution, redshift, continuum is not None),
+        flags=_flags(solution),
     )
     rectified, divisor = rectify(spectrum, result), _divisor(problem.bins, result)[0]
     result.arrays |= {
@@ -130,10 +131,6 @@ def _divisor(spectrum: Spectrum, result: Result) -> tuple[Array, Array]:
         passed = voigt.Absorbers(nodes, redshift).transmission(np.asarray(result.arrays["lya/removed"]))
         best[near], spread[near] = (np.interp(wave[near], nodes.wave, y) for y in (passed[0], passed.std(0)))
     return best, spread
-
-
-def _is_blended(redshift: float) -> bool:
-    return abs(redshift) * LYA.wave < 6.0
 
 
 def _absorption(solution: Solution, samples: Array, rng: np.random.Generator) -> dict[str, Estimate]:
@@ -185,45 +182,41 @@ def _at_least_undamped(limit: Estimate) -> Estimate:
 
 
 def _emission(
-    spectrum: Spectrum,
-    redshift: float,
-    solution: Solution,
-    level: Array,
-    samples: Array,
-    masks: MaskOptions,
-    rng: np.random.Generator,
+    spectrum: Spectrum, redshift: float, solution: Solution, samples: Array, rng: np.random.Generator
 ) -> dict[str, Estimate]:
-    """The flux above the absorbed continuum, and its rest equivalent width against the unabsorbed one."""
-    bins, stretch = solution.problem.bins, 1 + redshift
-    found = solution.emission.any()
-    ends = bins.wave[solution.emission][[0, -1]] if found else stretch * LYA.wave * (1 + np.array([-300, 500]) / C_KMS)
-    hidden: Mask = spectrum.mask | automatic_masks(spectrum, redshift, masks).get("geocoronal", False)
-    window = in_ranges(spectrum, ends)
-    line = spectrum.select(window & ~hidden)
-    width = line.edges[1] - line.edges[0]
-    flux_unit = spectrum.unit * u.AA
-    if width.sum() < 0.8 * np.ptp(ends):
+    """The flux above the damped trough, or else the continuum, and its rest equivalent width."""
+    problem, centre = solution.problem, (1 + redshift) * LYA.wave
+    bins, rows = problem.bins, np.vstack([solution.x, samples])
+    continua = problem.models(rows)[0]
+    rows[:, voigt.COVERING] *= solution.damped
+    beneath = continua * problem.absorbers.transmission(rows)
+    bright = bins.wave[solution.emission & ~bins.mask & (bins.flux > beneath[0])]
+    ends = bright[[0, -1]] if bright.size > 1 else centre * (1 + np.array([-300, 500]) / C_KMS)
+    line = spectrum.select(in_ranges(spectrum, ends))
+    width, seen = line.edges[1] - line.edges[0], ~line.mask
+    units = {"flux": spectrum.unit * u.AA, "ew": u.AA}
+    if not seen.any() or width[seen].sum() < 0.8 * width.sum():
         note = "masked pixels or geocoronal Lyα cover the line"
-        return {"flux": Estimate(math.nan, unit=flux_unit, note=note), "ew": Estimate(math.nan, unit=u.AA, note=note)}
-    rows = np.vstack([solution.x, samples])
-    models = [solution.problem.model(row) for row in rows] if samples.size else []
-    around = np.abs(bins.wave / stretch - LYA.wave) < 8
-    under = np.array([width @ np.interp(line.wave, bins.wave, c * passed) for c, passed in models])
-    continua = np.array([np.median(c[around]) for c, _ in models])
-    noise = np.r_[0, rng.standard_normal(len(samples))] * np.linalg.norm(width * line.error)
-    fluxes = (np.interp(spectrum.wave[window], line.wave, line.flux) @ np.diff(spectrum.edges, axis=0)[0][window])
-    fluxes = fluxes - under * np.diff(spectrum.edges, axis=0)[0][window].sum() / width.sum() + noise
-    pair = {"flux": (fluxes, flux_unit), "ew": (fluxes / continua / stretch, u.AA)}
-    if found:
-        return {name: Estimate(v[0], v[1:], unit) for name, (v, unit) in pair.items()}
-    return {name: Estimate(v[0], v[1:] - min(v[0], 0), unit).as_limit("upper") for name, (v, unit) in pair.items()}
+        return {name: Estimate(math.nan, unit=unit, note=note) for name, unit in units.items()}
+    if not solution.damped:  # the blue-shifted absorption between two peaks is not negative emission
+        width = width * (np.interp(line.wave, bins.wave, bins.flux - beneath[0]) > 0 if bright.size > 1 else 1)
+    observed = width @ np.interp(line.wave, line.wave[seen], line.flux[seen])
+    noise = np.r_[0, rng.standard_normal(len(samples))] * np.linalg.norm((width * line.error)[seen])
+    flux = observed + noise - np.array([width @ np.interp(line.wave, bins.wave, row) for row in beneath])
+    level = np.median(continua[:, np.argsort(np.abs(bins.wave - centre))[:60]], axis=1)
+    found = {}
+    for name, values in {"flux": flux, "ew": flux / level / (1 + redshift)}.items():
+        found[name] = Estimate(values[0], values[1:], units[name])
+        if bright.size < 2 or flux[0] < 3 * flux.std():
+            found[name] = Estimate(0, values[1:] - min(values[0], 0), units[name]).as_limit("upper")
+    return found
 
 
-def _flags(solution: Solution, redshift: float, stellar: bool) -> dict[str, str]:
+def _flags(solution: Solution) -> dict[str, str]:
     flags = {}
     if not solution.damped:
         flags["lya.no_damping"] = "The galaxy's Lyα shows no damping wing: N(HI) is an upper limit."
-    if solution.has_milky_way and _is_blended(redshift):
+    if solution.problem.blended:
         flags["lya.blended"] = (
             "The galaxy's Lyα overlaps the Milky Way's, so their sum is better known than either. "
             "Fix log_nhi_mw from a 21 cm map if you can."

@@ -1,7 +1,7 @@
 """Finding the best Lyα profile: which pixels to trust, how flexible a continuum, and whether it is damped."""
 
-import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
@@ -12,8 +12,8 @@ from popsynth.core.lines import LYA
 from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import Array, Mask
 from popsynth.spectra.binning import rebin
-from popsynth.spectra.lya_problem import Problem
-from popsynth.spectra.masks import WIND_LINES, MaskOptions, excluded, in_ranges, trough_half_width
+from popsynth.spectra.lya_problem import PRIOR_CENTRE, Problem
+from popsynth.spectra.masks import MaskOptions, excluded, in_ranges, trough_half_width
 from popsynth.spectra.voigt import COLUMN, COLUMN_UNIT, COVERING, Absorbers
 
 Range = tuple[float, float]
@@ -29,6 +29,9 @@ _MILKY_WAY_UP_TO = 0.11  # beyond this redshift its trough no longer touches the
 _FOREST_FROM = 2.0  # the redshift from which the forest is too dense to clip line by line
 _ERROR_FLOOR = 0.01  # of the continuum: backgrounds and scattered light in the black core
 _EMISSION = (1213.0, 1219.5)  # rest Å, where emission is looked for
+_EMISSION_REACH = 8.0  # rest Å to which its wings are followed
+_BLENDED = 7.0  # Å between the two absorbers
+_STELLAR_LYA_DOUBT = 0.3  # the relative error of the depth of the stars' own Lyα
 _STELLAR_LINES = np.array([(1172.5, 1178.5), (1226.0, 1249.0)])  # C III and N V
 
 
@@ -41,7 +44,7 @@ class LyaOptions:
     doppler: Range = (5.0, 300.0)  # km/s
     log_nhi_mw: Range = LOG_COLUMN_RANGE
     covering_fraction: Range | None = None  # None: 1, unless the trough has a floor
-    degree: int | None = None  # None: chosen by the Bayesian information criterion
+    degree: int | None = None  # None: the lowest that the data allow
     continuum_windows: tuple[Range, ...] = ()  # rest Å
     wing_windows: tuple[Range, ...] = ()
 
@@ -70,6 +73,7 @@ class Solution:
     """The best parameters `x` of `problem`, whose errors include the factor `noise_scale`."""
 
     problem: Problem
+    freer: Problem  # the same with one more term in the continuum
     x: Array
     degree: int
     noise_scale: float
@@ -115,36 +119,34 @@ def solve(
     if min(for_continuum.sum(), for_wings.sum()) < _MIN_BINS:
         raise InputError(f"{spectrum.name}: a set of Lyα windows has under {_MIN_BINS} usable bins. Widen it.")
     core = in_ranges(bins, stretch * np.array(_EMISSION))
-    degrees = [options.degree] if options.degree is not None else [1, 2] if stars else [1, 2, 3, 4, 5, 6]
-    degrees = [d for d in degrees if 5 * d <= for_continuum.sum()] or degrees[:1]
-    bases = {degree: level * _basis(bins.wave / stretch, shape, degree, redshift) for degree in degrees}
-    degree, scale, emission, ignored = degrees[-1], 1.0, core, core
+    rest = bins.wave / stretch
+    degrees = [options.degree] if options.degree is not None else [1, 2] if stars else [1, 2, 3]
+    bases = {degree: level * _basis(rest, shape, degree, redshift) for degree in range(degrees[0], degrees[-1] + 2)}
+    degree, ignored = degrees[0], core
+    blended = has_milky_way and abs(redshift) * LYA.wave < _BLENDED and options.log_nhi_mw == LOG_COLUMN_RANGE
     problem = Problem(
         bins, Absorbers(bins, redshift), bases[degree], floor, for_continuum & ~core, for_wings & ~core,
-        *_bounds(options, has_milky_way),
+        *_bounds(options, has_milky_way), blended, np.zeros(rest.size),
     )  # fmt: skip
-    starts = np.tile([0.0, 0.0, 50.0, 2.5, 0.0, 20.0, 1.0], (4, 1))
+    starts = np.tile(PRIOR_CENTRE, (4, 1))
     starts[:, COLUMN] = [0.01, 1.0, 10.0, 100.0]
     x = _best(problem, starts)[0]
     for _ in range(5):
-        scale = replace(problem, error=floor).excess_noise(x)
-        problem = replace(problem, error=scale * floor)
-        if options.covering_fraction is None:
-            problem, x = _with_floor_if_needed(problem, x)
-        if len(degrees) > 1:
-            fits = {d: _best(replace(problem, basis=bases[d]), x) for d in degrees}
-            degree = min(degrees, key=lambda d: fits[d][1] + d * math.log(problem.for_wings.sum()))  # noqa: B023
-            problem, x = replace(problem, basis=bases[degree]), fits[degree][0]
-        emission, outliers = _unmodelled(replace(problem, error=floor), x, core)
+        problem, x, degree = _simplest(replace(problem, error=floor), x, {d: bases[d] for d in degrees}, options)
+        emission, outliers = _unmodelled(problem, x, rest, core)
         changed, ignored = np.sum((emission | outliers) != ignored), emission | outliers
         problem = replace(problem, for_continuum=for_continuum & ~ignored, for_wings=for_wings & ~ignored)
         x = _best(problem, x)[0]
         if changed < 2:
             break
-    scale = replace(problem, error=floor).excess_noise(x)
+    scale = problem.excess_noise(x)
     problem = replace(problem, error=scale * floor)
     x, profile = _profile(problem, x)
-    return Solution(problem, x, degree, scale, emission, has_milky_way, profile)
+    if shape is not None:
+        line = _feature(rest, shape, 1185.0, 1228.0) / np.maximum(shape, 1e-3)
+        problem = replace(problem, doubt=_STELLAR_LYA_DOUBT * gaussian_filter1d(line, 4) * problem.model(x))
+    freer = replace(problem, basis=bases[degree + 1]) if options.degree is None else problem
+    return Solution(problem, freer, x, degree, scale, emission, has_milky_way, profile)
 
 
 def _binned(
@@ -163,7 +165,7 @@ def _binned(
         ends = stretch * np.array([_EMISSION, *options.continuum_windows, *options.wing_windows])
         low, high = ends.min(), ends.max()
     else:
-        reach = max(60.0 if stars else 45.0, 4 * trough_half_width(spectrum, stretch, stretch))
+        reach = max(60.0 if stars else 45.0, 3.5 * trough_half_width(spectrum, stretch, stretch))
         low, high = stretch * (LYA.wave - reach), stretch * (LYA.wave + reach)
         low = min(low, LYA.wave - 30) if has_milky_way else low
     inside = in_ranges(spectrum, [(low, high)])
@@ -188,13 +190,16 @@ def _basis(rest: Array, stars: Array | None, degree: int, redshift: float) -> Ar
     shape = np.ones(rest.size) if stars is None else stars
     rows = list(legvander(np.interp(rest, rest[[0, -1]], [-1, 1]), degree).T * shape)
     if stars is not None:
-        low, high = WIND_LINES["N V"]
-        wind = (rest > low - 4) & (rest < high + 4)
-        if wind.any() and not wind.all():
-            rows.append(wind * (shape - np.median(shape[~wind])))
+        rows.append(_feature(rest, stars, 1224.0, 1250.0))
     if redshift > _FOREST_FROM:
         rows.append(shape * (rest < LYA.wave))
     return np.array(rows)
+
+
+def _feature(rest: Array, stars: Array, low: float, high: float) -> Array:
+    """The stellar spectrum between two wavelengths, less the chord that joins its ends; zero elsewhere."""
+    ends = np.interp([low, high], rest, gaussian_filter1d(stars, 4))
+    return np.where((rest > low) & (rest < high), stars - np.interp(rest, [low, high], ends), 0.0)
 
 
 def _bounds(options: LyaOptions, has_milky_way: bool) -> tuple[Array, Array]:
@@ -210,29 +215,32 @@ def _best(problem: Problem, starts: Array) -> tuple[Array, float]:
     return minima.x[np.argmin(minima.cost)], float(minima.cost.min())
 
 
-def _with_floor_if_needed(problem: Problem, x: Array) -> tuple[Problem, Array]:
-    """Free the covering fraction if the trough is damped and clearly does not reach zero."""
-    lower = problem.lower.copy()
-    lower[COVERING] = 1.0
-    full = replace(problem, lower=lower.copy())
-    lower[COVERING] = 0.5
-    partial = replace(problem, lower=lower)
-    x_full, cost_full = _best(full, x)
-    if x_full[COLUMN] > UNDAMPED:
-        x_partial, cost_partial = _best(partial, x)
-        if cost_full - cost_partial > SIGNIFICANT and x_partial[COVERING] > 0.5:
-            return partial, x_partial
-    return full, x_full
+def _simplest(
+    problem: Problem, x: Array, bases: dict[int, Array], options: LyaOptions
+) -> tuple[Problem, Array, int]:
+    """The lowest degree that the data allow, with partial covering only if the trough clearly has a floor."""
+    fits = []
+    for (degree, basis), partial in product(bases.items(), [False] if options.covering_fraction else [False, True]):
+        lower, starts = problem.lower.copy(), np.tile(x, (2, 1))
+        if options.covering_fraction is None:
+            lower[COVERING] = 0.5 if partial else 1.0
+        starts[1, [COLUMN, COVERING]] = max(2 * x[COLUMN], 5.0), 0.75
+        trial = replace(problem, basis=basis, lower=lower)
+        best, cost = _best(trial, starts)
+        if not partial or (best[COVERING] > 0.5 and best[COLUMN] > UNDAMPED):
+            fits.append((cost, degree + partial, trial, best, degree))
+    noise = min(trial.excess_noise(best) for _, _, trial, best, _ in fits)
+    return min(fits, key=lambda fit: fit[0] / noise**2 + SIGNIFICANT * fit[1])[2:]
 
 
-def _unmodelled(problem: Problem, x: Array, core: Mask) -> tuple[Mask, Mask]:
+def _unmodelled(problem: Problem, x: Array, rest: Array, core: Mask) -> tuple[Mask, Mask]:
     """The bins of Lyα emission, and those of narrow lines that are on no list."""
     usable = ~problem.bins.mask
     residuals = np.where(usable, problem.residuals(x), 0.0)
     scatter = max(1.0, 1.4826 * float(np.median(np.abs(residuals[usable & ~core]))))
     smooth = gaussian_filter1d(residuals, 1.5) * 2.3 / scatter  # 2.3 restores unit variance
     peaks = core & (smooth > 4)
-    emission = binary_dilation(binary_propagation(peaks, mask=smooth > 1), iterations=2)
+    emission = binary_dilation(binary_propagation(peaks, mask=(smooth > 1) & (np.abs(rest - LYA.wave) < _EMISSION_REACH)), iterations=2)
     outliers = binary_dilation((np.abs(residuals) > 3.3 * scatter) & ~core)
     return emission, outliers & ~core
 

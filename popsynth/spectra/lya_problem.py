@@ -8,12 +8,13 @@ from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import Array, Mask
 from popsynth.inference.least_squares import Minima, minimise, normal_equations
 from popsynth.spectra.local_noise import excess_scatter
-from popsynth.spectra.voigt import Absorbers
+from popsynth.spectra.voigt import COLUMN_MW, Absorbers
 
 # Gaussian priors, in the order of voigt.py. They matter only where the data are silent: for the Doppler
 # width of a damped line, and for the shares of two troughs that overlap.
-_PRIOR_CENTRE = np.array([0.0, 0.0, 50.0, 2.5, 0.0, 20.0, 1.0])
-_PRIOR_WIDTH = np.array([np.inf, 150.0, 50.0, 3.0, 40.0, 15.0, np.inf])
+PRIOR_CENTRE = np.array([0.0, 0.0, 50.0, 2.2, 0.0, 20.0, 1.0])
+_PRIOR_WIDTH = np.array([np.inf, 100.0, 40.0, np.inf, 30.0, 15.0, np.inf])
+_MILKY_WAY_SPREAD = 0.3  # dex, for its column density where it is blended with the galaxy's
 _BLOCK = 1250.0  # km/s, or 5 Å: the scale of the continuum's errors that can mimic a wing
 
 
@@ -30,6 +31,8 @@ class Problem:
     for_wings: Mask
     lower: Array
     upper: Array
+    blended: bool
+    doubt: Array  # one standard deviation of the flux from an uncertainty that all bins share
 
     def solve(self, starts: Array, fixed: int | None = None, rng: np.random.Generator | None = None) -> Minima:
         """Descend from each start, holding the parameter `fixed`.
@@ -43,8 +46,8 @@ class Problem:
             lower[:, fixed] = upper[:, fixed] = starts[:, fixed]
         flux, offsets = np.tile(self.bins.flux, (len(starts), 1)), np.zeros(starts.shape)
         if rng is not None:
-            flux += self.error * rng.standard_normal(flux.shape)
-            offsets = rng.standard_normal(starts.shape) * np.isfinite(_PRIOR_WIDTH)
+            flux += self.error * rng.standard_normal(flux.shape) + np.outer(rng.normal(size=len(flux)), self.doubt)
+            offsets = rng.standard_normal(starts.shape)
         weight = self.for_wings / self.error
 
         def equations(x: Array, rows: np.ndarray) -> tuple[Array, Array, Array]:
@@ -55,20 +58,27 @@ class Problem:
             cost, gradient, curvature = normal_equations(
                 weight * (passed * continuum[:, 0] - flux[rows]), weight * slopes
             )
-            pull = (x - _PRIOR_CENTRE) / _PRIOR_WIDTH + offsets[rows]
-            return cost + np.sum(pull**2, 1), gradient + pull / _PRIOR_WIDTH, curvature + np.diag(_PRIOR_WIDTH**-2)
+            pull, rate = (x - PRIOR_CENTRE) / _PRIOR_WIDTH, np.full(x.shape, 1 / _PRIOR_WIDTH)
+            if self.blended:
+                pull[:, COLUMN_MW] = np.log10(x[:, COLUMN_MW] / PRIOR_CENTRE[COLUMN_MW]) / _MILKY_WAY_SPREAD
+                rate[:, COLUMN_MW] = 1 / (np.log(10) * x[:, COLUMN_MW] * _MILKY_WAY_SPREAD)
+            pull += offsets[rows]
+            return cost + np.sum(pull**2, 1), gradient + pull * rate, curvature + rate[:, None] ** 2 * np.eye(x.shape[1])
 
         return minimise(equations, starts, lower, upper, tolerance=0.01, max_steps=40)
 
-    def model(self, x: Array) -> tuple[Array, Array]:
-        """The continuum and the transmission for one row of parameters."""
-        passed = self.absorbers.transmission(x[None])
-        return self._continua(passed, self.bins.flux[None, None])[0, 0], passed[0]
+    def models(self, x: Array) -> tuple[Array, Array]:
+        """The continuum and the transmission for each row of parameters."""
+        passed = self.absorbers.transmission(x)
+        return self._continua(passed, self.bins.flux[None, None])[:, 0], passed
+
+    def model(self, x: Array) -> Array:
+        """The absorbed continuum for one row of parameters."""
+        return np.prod(self.models(x[None]), axis=0)[0]
 
     def residuals(self, x: Array) -> Array:
         """Data minus model, in errors, on every bin."""
-        continuum, passed = self.model(x)
-        return (self.bins.flux - continuum * passed) / self.error
+        return (self.bins.flux - self.model(x)) / self.error
 
     def excess_noise(self, x: Array) -> float:
         """By how much the residuals exceed the errors, bin by bin or summed over a few ångströms."""

@@ -135,14 +135,14 @@ def _lya(spectrum: Spectrum, stretch: float, factor: float) -> Array:
     A rectified spectrum shows no trough, and so loses only the cores.
     """
     scales = np.array([[stretch], [1.0]])
-    reach = [max(_LYA_CORE, 5 * trough_half_width(spectrum, scale, stretch)) for scale in (stretch, 1.0)]
+    reach = [max(_LYA_CORE, 4 * trough_half_width(spectrum, scale, stretch)) for scale in (stretch, 1.0)]
     return scales * (LYA.wave + factor * np.outer(reach, [-1, 1]))
 
 
 def trough_half_width(spectrum: Spectrum, scale: float, stretch: float) -> float:
-    """How far from Lyα, in the absorber's ångströms, the flux stays below 35% of the continuum.
+    """How far from Lyα, in the absorber's ångströms, the flux stays below 60% of the continuum.
 
-    The optical depth is about 0.8 there, and falls as the inverse square of the distance. Other absorbers
+    The optical depth is about 0.5 there, and falls as the inverse square of the distance. Other absorbers
     widen one side of a trough, so the narrower side counts.
     """
     first, last = np.searchsorted(spectrum.wave, [scale * (LYA.wave - 60), stretch * 1430])
@@ -162,7 +162,7 @@ def trough_half_width(spectrum: Spectrum, scale: float, stretch: float) -> float
         counts = np.bincount(bins, minlength=60)
         if np.count_nonzero(counts[:15]) > 2:
             mean = np.bincount(bins, flux[near], 60) / np.maximum(counts, 1) / level
-            dark = np.cumsum(np.where(counts > 0, np.clip(0.35 - mean, -0.15, 0.15), 0))
+            dark = np.cumsum(np.where(counts > 0, np.clip(0.6 - mean, -0.15, 0.15), 0))
             widths.append(np.argmax(dark) + 1.0 if dark.max() > 0 else 0.0)
     return min(widths, default=0.0)
 

@@ -14,8 +14,10 @@ from popsynth.core.units import C_KMS, FWHM_PER_SIGMA, Array
 from popsynth.spectra.masks import STRONG_ABSORPTION
 
 _STEP = 50.0 / C_KMS  # in ln λ
-_CONTINUUM_STEPS = 121
+_CONTINUUM_STEPS = 61
 _DISTINCT = 2000.0 / C_KMS  # peaks closer than this are one solution
+_DEEPEST = 0.3  # features are cut here, so that many lines count for more than one deep trough
+_BLUEST = 1060.0  # rest Å: below, Lyman lines and molecular hydrogen outweigh the stars
 _LEAST_SCORE = 6.0
 _LEAST_LEAD = 1.3
 
@@ -61,6 +63,7 @@ def scan_templates(
         speeds = C_KMS * np.log(rest[:-1, None] / STRONG_ABSORPTION)
         gas = np.exp(-np.sum(np.exp(-0.5 * np.minimum(((speeds + 50) / 130) ** 2, 100)), axis=1))
         models = np.vstack([models, models + _contrast(gas, np.ones(gas.size))])
+    models = np.clip(models, -_DEEPEST, _DEEPEST) * (rest[1:] > _BLUEST)
     signal, variance = np.zeros((2, len(models), shifts.size))
     for spectrum in spectra:
         start, data, weight = _prepared(spectrum)
@@ -110,4 +113,5 @@ def _prepared(spectrum: Spectrum) -> tuple[int, Array, Array]:
         level = running_mean(flux, covered, _CONTINUUM_STEPS)
         covered *= gaussian_filter1d(flux - 1.6 * level - 1.5 * error, 1.5) < 0
     noise = np.divide(error, level, out=np.full(level.size, np.inf), where=level > 0)
-    return start, np.clip(_contrast(flux, covered), -3, 3), covered / (noise**2 + 0.05**2)
+    cut = _DEEPEST + 2 * noise
+    return start, np.clip(_contrast(flux, covered), -cut, cut), covered / (noise**2 + 0.05**2)

@@ -9,11 +9,14 @@ from popsynth.core.result import Result
 from popsynth.core.spectrum import Spectrum
 from popsynth.spectra.lya import fit_lya, rectify
 from popsynth.spectra.lya_fit import LyaOptions, lya_spectrum
-from popsynth.spectra.masks import MaskOptions
+from popsynth.spectra.masks import MaskOptions, in_ranges
 from popsynth.stars.fit import fit_stars
 from popsynth.stars.summary import stellar_continuum
 
-_MAX_ROUNDS = 6
+# Rest Å hidden from the stars, or an old population's own Lyα could stand in for the gas: at first all of
+# the wings, and once they are divided out, only from C III to N V.
+_ALL_WINGS, _INNER_WINGS = (1160.0, 1270.0), (1179.0, 1226.0)
+_MAX_ROUNDS = 8
 _SETTLED = 0.005  # the largest change of the transmission at which the loop stops
 
 
@@ -35,13 +38,14 @@ def fit_lya_with_stars(
     spectrum = spectra[lya_spectrum(spectra, redshift)]
     fit = fit or partial(_default_fit, redshift=redshift, masks=masks, seed=seed)
     measure = partial(fit_lya, spectrum, redshift, options=options, masks=masks, seed=seed)
-    rectified, previous = spectra, None  # at first the automatic mask hides the wings from the stars
+    rectified, previous = spectra, None
     for rounds in range(1, _MAX_ROUNDS + 1):  # noqa: B007
-        continuum = stellar_continuum(fit(rectified), spectrum)
+        wings = (1 + redshift) * np.array(_ALL_WINGS if previous is None else _INNER_WINGS)
+        continuum = stellar_continuum(fit([s.replace(mask=s.mask | in_ranges(s, wings)) for s in rectified]), spectrum)
         result = measure(continuum, errors=False)
         passed = result.arrays["lya/transmission"]
         change = np.inf if previous is None else np.percentile(np.abs(passed - previous), 90)
-        if change < _SETTLED or not result.meta["lya"]["rectified"]:
+        if change < _SETTLED:
             break
         rectified, previous = [rectify(each, result) for each in spectra], passed
     result = measure(continuum)

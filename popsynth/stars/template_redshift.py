@@ -31,7 +31,7 @@ _NEARBY = 900.0 / C_KMS  # how far the truth may lie from a given redshift
 _AGES = (1.0, 3.0, 5.0, 10.0, 20.0, 40.0, 100.0)  # Myr
 _LEAST_SIGNIFICANCE = 5.0
 _SAMPLES = 2000
-_LOCAL_MASKS = MaskOptions(lya=0, interstellar=0, nebular=0, wolf_rayet=0, forest=0)  # they need no redshift
+_LOCAL_MASKS = MaskOptions(interstellar=0, nebular=0, wolf_rayet=0, forest=0)  # they need no redshift
 _DESCRIPTIONS = {
     "template": "the photospheric lines of a non-negative sum of stellar templates, with wind lines masked",
     "emission": "Gaussians of one redshift and width, fitted to the emission lines",
@@ -87,7 +87,7 @@ def _strongest(matches: list[Match], features: str) -> Match:
 
 
 def _by_emission(spectra: list[Spectrum], near: float | None) -> Match:
-    cleaned = [s.replace(mask=excluded(s, 0.0, replace(_LOCAL_MASKS, milky_way=0, sky=0))) for s in spectra]
+    cleaned = [s.replace(mask=excluded(s, 0.0, replace(_LOCAL_MASKS, lya=0, milky_way=0, sky=0))) for s in spectra]
     redshift = emission_redshift(cleaned, *_range(near))
     matches = []
     for spectrum in cleaned:
@@ -109,7 +109,7 @@ def _by_stars(spectra: list[Spectrum], near: float | None, method: str, grid: Gr
     matches = []
     if method in C_III:
         for spectrum in spectra:
-            spectrum = spectrum.replace(mask=excluded(spectrum, redshift, _LOCAL_MASKS))
+            spectrum = spectrum.replace(mask=excluded(spectrum, redshift, replace(_LOCAL_MASKS, lya=0)))
             with suppress(InputError):  # another spectrum may cover the line
                 matches.append(match_lines(spectrum, [C_III[method]], redshift, 1100.0 if method == "ciii1176" else 500.0, -1))
         return _strongest(matches, f"C III {method[4:]}"), scan
@@ -123,8 +123,8 @@ def _by_stars(spectra: list[Spectrum], near: float | None, method: str, grid: Gr
 
 
 def _photospheric(spectra: list[Spectrum], redshift: float) -> list[Spectrum]:
-    """With only the lines that form at the stars' own velocity left."""
-    winds = (1 + redshift) * np.array([(0, 1140), (LYA.wave, 1246), *WIND_LINES.values()])
+    """With only the lines that form at the stars' own velocity left: C III 1176 and N IV 1718 blow out too."""
+    winds = (1 + redshift) * np.array([(0, 1140), (1172, 1179), (LYA.wave, 1246), (1710, 1724), *WIND_LINES.values()])
     return [s.replace(mask=excluded(s, redshift) | in_ranges(s, winds)) for s in spectra]
 
 
