@@ -29,6 +29,8 @@ FEEDBACK_UNITS = {
     "mass_returned": u.Msun,
 }
 
+MAX_VALUES = 200_000_000  # metallicities × ages × wavelengths; the default grid has 4.5 million
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grid:
@@ -57,6 +59,14 @@ class Grid:
             light = light + np.float32(covering_fraction) * self.nebular[nodes]
         return light
 
+    @property
+    def missing_feedback(self) -> str:
+        """A sentence naming the feedback that the grid does not tabulate; empty if it has all."""
+        if not self.feedback:
+            return f"The grid {self.name!r} has no feedback tables."
+        missing = ", ".join(name for name in FEEDBACK_UNITS if name not in self.feedback)
+        return missing and f"The grid {self.name!r} has no tables of {missing}."
+
     def __repr__(self) -> str:
         return f"<Grid {self.name!r}: {self.metallicities.size} metallicities × {self.ages.size} ages>"
 
@@ -76,3 +86,19 @@ def locate(nodes: Array, values: ArrayLike, what: str) -> tuple[np.ndarray, np.n
     position = np.interp(np.log(points), np.log(nodes), np.arange(nodes.size))
     below = np.minimum(position.astype(int), max(nodes.size - 2, 0))
     return below, np.minimum(below + 1, nodes.size - 1), position - below
+
+
+def interpolate(nodes: Array, table: np.ndarray, values: ArrayLike, what: str, axis: int = 0) -> Array:
+    """`table`, which runs over `nodes` along `axis`, at the 1-D `values`, as `locate` weighs them."""
+    below, above, weight = locate(nodes, values, what)
+    last = np.moveaxis(table, axis, -1)
+    return np.moveaxis(last[..., below] * (1 - weight) + last[..., above] * weight, -1, axis)
+
+
+def check_size(values: int, source: object) -> None:
+    """Refuse a grid of more than MAX_VALUES spectral values."""
+    if values > MAX_VALUES:
+        raise InputError(
+            f"{source}: the grid would hold {values:,} spectral values, and the limit is {MAX_VALUES:,}. "
+            "Use fewer ages or metallicities."
+        )

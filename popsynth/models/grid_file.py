@@ -1,0 +1,131 @@
+"""The HDF5 form of a Grid, and the built-in grids. docs/grids.md describes the layout."""
+
+import hashlib
+import io
+import json
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.files import PathLike, atomic_output
+from popsynth.models.grid import FEEDBACK_UNITS, Cube, Grid, check_size
+
+BUILT_IN = ("geneva", "padova")
+FORMAT = "popsynth-grid"
+FORMAT_VERSION = 1
+
+_AXES = {"ages": "Myr", "metallicities": "", "wave": "Angstrom", "fwhm": "Angstrom", "feedback_ages": "Myr"}
+_LUMINOSITY = "erg / (Angstrom s solMass)"
+_CUBES = {"stellar": _LUMINOSITY, "nebular": _LUMINOSITY, "native_uv": ""}
+_PACKED = {"compression": "gzip", "shuffle": True}
+_MAX_RANK = 48
+
+
+def grids_folder() -> Path:
+    """The folder of the shipped data: inside the installed package, or at the root of a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "grids" if (package / "grids").is_dir() else package.parent / "grids"
+
+
+def load_grid(name_or_path: PathLike | Grid = "geneva") -> Grid:
+    """A built-in grid, or a file that `popsynth grid import` wrote. Its arrays are shared and read-only."""
+    if isinstance(name_or_path, Grid):
+        return name_or_path
+    path = grids_folder() / f"{name_or_path}.h5" if name_or_path in BUILT_IN else Path(name_or_path)
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder. Make a grid file from it with `popsynth grid import`.")
+    if not path.exists():
+        if path.suffix or len(path.parts) > 1:
+            raise InputError(f"{path}: no such grid file. Check the path, or use {' or '.join(BUILT_IN)}.")
+        raise InputError(unknown_name("grid", str(path), BUILT_IN))
+    status = path.stat()
+    return _read(path.resolve(), (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+def write_grid(grid: Grid, path: PathLike, overwrite: bool = False) -> None:
+    """Save a grid. Spectra keep about five significant digits, as many as model files print."""
+    image = io.BytesIO()  # built in memory: HDF5 cannot recover from a failed write
+    meta = {key: value for key, value in grid.meta.items() if key != "checksum"}
+    digest = hashlib.sha256(json.dumps(meta, sort_keys=True).encode())
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:
+
+        def store(name: str, values: np.ndarray, unit: str, **layout: Any) -> None:
+            file.create_dataset(name, data=values, **layout).attrs["unit"] = unit
+            digest.update(name.encode() + values.tobytes())
+
+        for name, unit in _AXES.items():
+            axis = np.asarray(getattr(grid, name), dtype=float)
+            store(name, axis, unit, **(_PACKED if axis.size else {}))
+        for name, table in grid.feedback.items():
+            store(f"feedback/{name}", table, f"({FEEDBACK_UNITS[name]}) / solMass", **_PACKED)
+        for name, unit in _CUBES.items():
+            if (cube := getattr(grid, name)) is None:
+                continue
+            if name != "stellar" and (factors := _factorise(cube)):
+                store(f"{name}/weights", factors[0], unit, **_PACKED)
+                store(f"{name}/basis", factors[1], "", **_PACKED)
+            else:
+                store(name, _rounded(cube), unit, chunks=(1, min(8, cube.shape[1]), cube.shape[2]), **_PACKED)
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, name=grid.name)
+        file.create_dataset("meta", data=json.dumps(meta | {"checksum": digest.hexdigest()})).attrs[
+            "unit"
+        ] = ""
+    with atomic_output(path, overwrite) as temporary:
+        temporary.write_bytes(image.getbuffer())
+
+
+@lru_cache(maxsize=4)
+def _read(path: Path, version: tuple[int, ...]) -> Grid:
+    """`version` makes the cache notice a file that has been replaced."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if file.attrs.get("format") != FORMAT:
+                raise InputError(f"{path}: is not a popsynth grid. Make one with `popsynth grid import`.")
+            if (found := file.attrs["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path}: has grid format {found}, and this popsynth reads up to {FORMAT_VERSION}. "
+                    "Upgrade popsynth."
+                )
+            check_size(file["stellar"].size, path)
+            arrays = {name: _array(file[name]) for name in _AXES | _CUBES if name in file}
+            feedback = {n: _array(file["feedback"][n]) for n in FEEDBACK_UNITS if f"feedback/{n}" in file}
+            return Grid(file.attrs["name"], **arrays, feedback=feedback, meta=json.loads(file["meta"][()]))
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{path}: is damaged or is not a grid. Make it again with `popsynth grid import`."
+        ) from error
+
+
+def _array(node: h5py.Dataset | h5py.Group) -> Any:
+    values = node["weights"][()] @ node["basis"][()] if isinstance(node, h5py.Group) else node[()]
+    values.flags.writeable = False
+    return values
+
+
+def _rounded(cube: Cube) -> Cube:
+    """Rounded to 1.5e-5, which empties the last byte of each number and so shrinks the file."""
+    bits = np.ascontiguousarray(cube, dtype=np.float32).view(np.uint32)
+    return ((bits + np.uint32(0x80)) & np.uint32(0xFFFFFF00)).view(np.float32)
+
+
+def _factorise(cube: Cube) -> tuple[np.ndarray, np.ndarray] | None:
+    """Weights and a few basis spectra whose product is the cube to 1e-4, if there are such.
+
+    Multiplying them out is several times quicker than decompressing a cube.
+    """
+    rows = cube.reshape(-1, cube.shape[2]).astype(float)
+    levels = rows.max(axis=1, keepdims=True)
+    shapes = rows / np.where(levels > 0, levels, 1)
+    left, strengths, right = np.linalg.svd(shapes, full_matrices=False)
+    for rank in (1, _MAX_RANK // 3, _MAX_RANK):
+        basis = strengths[:rank, None] * right[:rank] * rows.any(axis=0)
+        weights = left[:, :rank] * levels
+        if np.allclose(weights @ basis, rows, rtol=1e-4, atol=0):
+            return weights.reshape(*cube.shape[:2], -1).astype(np.float32), basis.astype(np.float32)
+    return None
