@@ -44,7 +44,7 @@ def read_table(path: PathLike, hdu: int | str | None = None) -> Table:
     content = _first_bytes(path, MAX_BYTES + 1)
     check_size(len(content), path)
     if b"\0" in content:
-        raise InputError(f"{path}: is neither FITS nor UTF-8 text. Save it as CSV in UTF-8.")
+        raise InputError(f"{path}: is cut off, or neither FITS nor UTF-8 text. Save it again, in UTF-8.")
     text = content.decode("utf-8-sig", errors="replace")
     with reading(path):
         if text.lstrip().startswith("# %ECSV"):
@@ -58,7 +58,7 @@ def numbers(table: Table, name: str) -> Array:
     path = table.meta.get("path", "the table")
     if name not in table.colnames:
         raise InputError(f"{path}: {unknown_name('column', name, table.colnames)}")
-    column = np.ma.asarray(table[name].value)
+    column: Any = np.ma.asarray(table[name].value)
     if column.dtype.kind in "biuf":
         with np.errstate(invalid="ignore"):  # signalling NaNs
             return column.astype(float).filled(np.nan)

@@ -128,19 +128,12 @@ def _header_cells(line: str, separator: str | None, width: int) -> list[str] | N
     line = re.sub(r"^\s*(columns?|units?)\s*[:=]", "", line, flags=re.I)
     for mark in (separator, "\t", ",", None):
         cells = _cells(line, mark)
-        if mark == separator and len(cells) == width - 1 and separator:
-            return None
-        if (
-            len(cells) >= width
-            and not any(cells[width:])
-            and 2 * sum(map(_is_word, cells)) >= sum(map(bool, cells))
-        ):
-            return cells[:width]
+        if len(cells) >= width and not any(cells[width:]):
+            prose = any(_IS_NUMBER(cell) or cell.endswith((":", "=")) for cell in cells)
+            return None if prose else cells[:width]
+        if mark == separator and len(cells) > 1 and separator not in (None, "\t"):
+            break
     return None
-
-
-def _is_word(cell: str) -> bool:
-    return bool(cell) and not _IS_NUMBER(cell)
 
 
 def _are_units(cells: list[str]) -> bool:

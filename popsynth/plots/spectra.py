@@ -31,7 +31,7 @@ def figures(result: Result) -> dict[str, Figure]:
         ratios = {
             name.split(".")[1]: result[name] for name in result if re.match(rf"{prefix}\..*ratio", name)
         }
-        steps: dict[str, tuple[bool, Callable[[Figure, dict[str, Array], dict[str, Any]], None]]] = {
+        steps: dict[str, tuple[bool, Callable[[Figure, dict[str, Any], dict[str, Any]], None]]] = {
             "data": (True, _data),
             "coadd": ("part1/flux" in arrays, _coadd),
             "errors": (any(name.startswith("scatter") for name in arrays), _errors),
@@ -47,7 +47,7 @@ def figures(result: Result) -> dict[str, Figure]:
     return drawn
 
 
-def _data(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+def _data(figure: Figure, arrays: dict[str, Any], meta: dict[str, Any]) -> None:
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     wave, flux, error = _draw_spectrum(top, arrays, meta)
     top.plot(wave, error, color=style.COMPONENTS[2], lw=0.7, label="error")
@@ -69,7 +69,7 @@ def _data(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> Non
     bottom.set(xlabel=_WAVELENGTH, ylabel="S/N as drawn", ylim=_limits(flux / error))
 
 
-def _coadd(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+def _coadd(figure: Figure, arrays: dict[str, Any], meta: dict[str, Any]) -> None:
     axes = figure.subplots()
     for index, name in enumerate(meta["parts"]):
         wave, flux = arrays[f"part{index + 1}/wavelength"], arrays[f"part{index + 1}/flux"]
@@ -88,7 +88,7 @@ def _coadd(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> No
     _legend(axes)
 
 
-def _errors(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+def _errors(figure: Figure, arrays: dict[str, Any], meta: dict[str, Any]) -> None:
     axes = figure.subplots()
     for index, name in enumerate(meta["parts"]):
         key = f"scatter{index + 1}"
@@ -104,7 +104,7 @@ def _errors(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> N
     _legend(axes)
 
 
-def _aperture(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+def _aperture(figure: Figure, arrays: dict[str, Any], meta: dict[str, Any]) -> None:
     axes = figure.subplots()
     x, y, image, weights = (arrays[f"aperture/{key}"] for key in ("x", "y", "image", "weights"))
     peak = np.nanmax(np.abs(image))
@@ -119,7 +119,7 @@ def _aperture(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) ->
     axes.set_title("Contours: the aperture's weight", fontsize="medium")
 
 
-def _lsf(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+def _lsf(figure: Figure, arrays: dict[str, Any], meta: dict[str, Any]) -> None:
     axes = figure.subplots()
     offset, profile = arrays["lsf/offset"], arrays["lsf/profile"] / arrays["lsf/profile"].max()
     fwhm = np.interp(arrays["lsf/wavelength"], arrays["wavelength"], arrays["fwhm"])
@@ -130,7 +130,7 @@ def _lsf(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> None
     axes.legend(loc="upper right", fontsize="small")
 
 
-def _photometry(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) -> None:
+def _photometry(figure: Figure, arrays: dict[str, Any], meta: dict[str, Any]) -> None:
     axes = figure.subplots()
     wave, flux, _ = _draw_spectrum(axes, arrays, meta)
     for index, (band, ratio) in enumerate(meta["ratios"].items()):
@@ -146,7 +146,7 @@ def _photometry(figure: Figure, arrays: dict[str, Array], meta: dict[str, Any]) 
     _legend(axes)
 
 
-def _draw_spectrum(axes: Axes, arrays: dict[str, Array], meta: dict[str, Any]) -> tuple[Array, Array, Array]:
+def _draw_spectrum(axes: Axes, arrays: dict[str, Any], meta: dict[str, Any]) -> tuple[Array, Array, Array]:
     """Draw the flux, averaged over good pixels, and return it with its wavelengths and errors."""
     wave, good = arrays["wavelength"], ~arrays["bad"]
     merged = max(wave.size // _POINTS, 1)

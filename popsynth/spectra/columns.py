@@ -129,8 +129,9 @@ def _find_columns(table: Table, options: ReadOptions) -> tuple[dict[str, _Column
         chosen[role] = _describe(table, column_key(label))[1]
     described = [_describe(table, label) for label in table.colnames]
     unnamed = all(re.fullmatch(r"col\d+", label) for label in table.colnames)
-    prose = table.meta.get("names_from_comment") and not has_spectrum(table, ReadOptions())
-    by_position = unnamed or bool(prose and described[0][0] is None and described[-1][0] is None)
+    named = {role for role, _ in described} - {None}
+    prose = table.meta.get("names_from_comment") and len(named) < 2  # such as "# spectrum of Haro11"
+    by_position = bool(unnamed or (prose and "flux" not in chosen))
     if by_position:
         roles = ["wavelength", "flux", "error"]
         if len(described) == 4 and np.all(np.nan_to_num(numbers(table, table.colnames[3])) % 1 == 0):
@@ -152,7 +153,7 @@ def _find_columns(table: Table, options: ReadOptions) -> tuple[dict[str, _Column
             f"{name}: found no {'flux' if 'flux' not in chosen else 'wavelength'} among its columns "
             f'({", ".join(table.colnames[:12])}). Name them: columns = {{ wavelength = "…", flux = "…" }}.'
         )
-    return chosen, by_position and "error" not in options.columns
+    return chosen, by_position and not options.columns.keys() & {"error", "variance", "ivar"}
 
 
 def _best(found: list[_Column], role: str, name: str) -> _Column:

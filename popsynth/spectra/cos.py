@@ -3,12 +3,13 @@
 Flags and errors follow the COS Data Handbook, section 2.7.
 """
 
+import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.io.fits import Header
 from astropy.table import Table
 
 from popsynth.core.errors import InputError
@@ -23,7 +24,8 @@ from popsynth.spectra.stored import Stored
 DISPERSIONS = {"G130M": 0.00997, "G160M": 0.01223, "G140L": 0.0803}  # Å per pixel
 # The aperture's throughput against radius in arcseconds (Goudfrooij et al. 2010, COS ISR 2010-10).
 VIGNETTING = (np.linspace(0, 1.25, 6), np.array([1, 0.983, 0.919, 0.777, 0.610, 0.333]))
-_RESOLUTION_PIXELS = 12  # a compact starburst's FWHM: R = 10,000 with G130M and G160M
+# A resolution element is 3 NUV pixels. In the FUV a compact starburst's is 12: R = 10,000 with G130M.
+_FUV_PIXELS, _NUV_PIXELS = 12, 3
 _LOW_RESOLUTION = 0.02  # Å per pixel: coarser pixels belong to G140L or the NUV gratings
 
 
@@ -33,7 +35,7 @@ def is_product(table: Table) -> bool:
     return {"wavelength", "flux", "error"} <= names and bool(names & {"dq_wgt", "eff_exptime", "segment"})
 
 
-def from_product(table: Table, header: Header) -> list[Stored]:
+def from_product(table: Table, header: dict[str, Any]) -> list[Stored]:
     """One piece for each segment or stripe that holds data."""
     name = table.meta["path"]
     if header.get("FLUXCORR", "COMPLETE") != "COMPLETE":
@@ -54,9 +56,11 @@ def from_product(table: Table, header: Header) -> list[Stored]:
         pixel = np.abs(np.gradient(row["wavelength"]))
         coarse = np.percentile(pixel, 90) > _LOW_RESOLUTION
         is_cos = "COS" in str(header.get("INSTRUME", "COS"))
+        segment = table["segment"][index] if "segment" in table.colnames else ""
+        element = _NUV_PIXELS if "NUV" in f"{segment} {header.get('DETECTOR')}" else _FUV_PIXELS
         pieces.append(
             Stored(
-                f"{name} {table['segment'][index].strip()}" if "segment" in table.colnames else name,
+                f"{name} {segment}".strip(),
                 row["wavelength"],
                 row["flux"],
                 _errors_of_empty_pixels(row["error"], bad),
@@ -66,7 +70,7 @@ def from_product(table: Table, header: Header) -> list[Stored]:
                 medium="vacuum",
                 frame="observed",
                 instrument="cos" if is_cos else None,
-                fwhm=_RESOLUTION_PIXELS * pixel * u.AA if is_cos and coarse else None,
+                fwhm=element * pixel * u.AA if is_cos and coarse else None,
                 exposure=_exposure(row, bad),
                 pipeline_errors=is_cos and good.size > 20 * WINDOW,
             )
@@ -118,7 +122,7 @@ def read_cos_lsf(paths: PathLike | Sequence[PathLike], broadening: u.Quantity | 
 
     `broadening` is the FWHM, as a length or a velocity, of a Gaussian that stands for the source's extent.
     """
-    tables = [_lsf_table(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+    tables = [_lsf_table(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     nodes = np.unique(np.concatenate([waves for waves, _, _ in tables]))
     sigma = (
         np.zeros(nodes.size) if broadening is None else width_in_angstroms(broadening, nodes) / FWHM_PER_SIGMA

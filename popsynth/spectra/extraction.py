@@ -28,7 +28,7 @@ class Aperture:
 
     def place(self, wcs: Any, shape: tuple[int, int], name: str, margin: float = 0.0) -> "Footprint":
         """The pixels of an image under the aperture, and up to `margin` arcseconds around it."""
-        if not wcs.has_celestial:
+        if wcs is None or not wcs.has_celestial:
             raise InputError(f"{name}: has no sky coordinates (WCS). Give a calibrated file.")
         centre = np.array(wcs.world_to_pixel(self.position), dtype=float)[::-1]
         scale = np.array([side.to_value(u.arcsec) for side in wcs.proj_plane_pixel_scales()])[::-1]

@@ -42,7 +42,7 @@ def check_flux(
     weights, good = band.weights(spectrum.edges), ~spectrum.mask
     if (filled := weights[~good].sum() / weights.sum()) > _MAX_FILLED:
         raise InputError(f"{spectrum.name}: {filled:.0%} of {band.name} is masked. Choose another band.")
-    flux = weights @ np.interp(spectrum.wave, spectrum.wave[good], spectrum.flux[good])
+    flux = float(weights @ np.interp(spectrum.wave, spectrum.wave[good], spectrum.flux[good]))
     noise = np.linalg.norm((weights * spectrum.error)[good]) if spectrum.has_errors else 0.0
     reference = float(value_in(u.Quantity(measured, subok=True).to(F_NU), F_NU, "the measured flux"))
     if not (flux > 0 and reference > 0):

@@ -1,6 +1,7 @@
 """Which kind of file a spectrum is in, and what its headers say."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from astropy import units as u
 from astropy.io import fits
 from astropy.table import Column, Table
+from astropy.utils.exceptions import AstropyWarning
 
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike
@@ -84,7 +86,7 @@ def from_specutils(spectrum: Any, name: str) -> Stored:
 
 def merged_header(hdus: fits.HDUList, hdu: Any) -> dict[str, Any]:
     """An extension's descriptive keywords, over those of the primary header."""
-    keys = "INSTRUME TELESCOP BUNIT VACUUM AIRORVAC SPEC_RES FLUXCORR SDQFLAGS ARRAY1"
+    keys = "INSTRUME DETECTOR TELESCOP BUNIT VACUUM AIRORVAC SPEC_RES FLUXCORR SDQFLAGS ARRAY1"
     return {key: h[key] for h in (hdus[0].header, hdu.header) for key in keys.split() if key in h}
 
 
@@ -103,7 +105,7 @@ def add_header(stored: Stored, header: Any) -> None:
 
 def companions(hdus: fits.HDUList, flux: Any) -> dict[str, Any]:
     """The extensions that hold the errors and flags of a flux image, by kind."""
-    found = {}
+    found: dict[str, Any] = {}
     for hdu in hdus:
         if hdu is not flux and hdu.is_image and hdu.shape == flux.shape and hdu.ver == flux.ver:
             for kind in (kind for kind, names in COMPANIONS.items() if hdu.name.upper() in names):
@@ -186,7 +188,8 @@ def _through_specutils(path: PathLike, loader: str | None) -> Stored:
         raise InputError(f"{path}: no such file. Check the path.")
     check_size(Path(path).stat().st_size, path)
     try:
-        spectrum = specutils.Spectrum.read(str(Path(path).resolve()), format=loader)
+        with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+            spectrum = specutils.Spectrum.read(str(Path(path).resolve()), format=loader)
     except Exception as error:  # its loaders raise errors of every kind
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path}: specutils cannot read it ({cause}). Check the `format`.") from error

@@ -72,19 +72,25 @@ def error_factor(spectrum: Spectrum, lines: Mask | None = None) -> tuple[Array, 
     wave, flux = spectrum.wave[windows].mean(axis=1), spectrum.flux[windows]
     stated = np.mean(spectrum.error[windows] ** 2, axis=1)
     ratio = flux.var(axis=1, ddof=1) / stated  # of variances, which average without bias
-    kept = np.ones(ratio.size, bool)
-    smooth = np.full(ratio.size, np.median(ratio))
-    for _ in range(4):
-        misfit = ratio - smooth
-        kept = np.abs(misfit) <= _CLIP * _SIGMA_PER_MAD * np.median(np.abs(misfit))
-        curve = Chebyshev.fit(wave[kept], ratio[kept], min(DEGREE, kept.sum() // 10))
-        smooth = np.clip(curve(np.clip(wave, *curve.domain)), ratio[kept].min(), ratio[kept].max())
+    kept, smooth = _clipped_polynomial(wave, ratio, spectrum.name)
     correlated = 1 + 2 * _neighbour_correlation(flux[kept] / np.sqrt(stated[kept, None]))
+    correlated *= (WINDOW - 1) / (WINDOW - correlated)  # a window's mean takes more of such noise
     factor = np.sqrt(correlated * np.interp(spectrum.wave, wave, smooth))
-    if not factor.min() > 0:
-        raise InputError(f"{spectrum.name}: has no scatter to measure. Set rescale_errors = false.")
     level = np.interp(spectrum.wave, wave[kept], np.mean(flux / spectrum.error[windows], axis=1)[kept])
     return _raised_in_emission(spectrum, factor, level), np.column_stack([wave, np.sqrt(correlated * ratio)])
+
+
+def _clipped_polynomial(wave: Array, ratio: Array, name: str) -> tuple[Mask, Array]:
+    """The windows that it keeps, and its values. A variance's own error is proportional to it."""
+    if not np.median(ratio) > 0:
+        raise InputError(f"{name}: has no scatter to measure. Set rescale_errors = false.")
+    smooth = np.full(ratio.size, np.median(ratio))
+    for _ in range(5):
+        misfit = np.abs(np.cbrt(ratio / smooth) - 1)  # the cube root of a variance is nearly Gaussian
+        kept = (misfit <= _CLIP * _SIGMA_PER_MAD * np.median(misfit)) & (ratio > 0)
+        curve = Chebyshev.fit(wave[kept], ratio[kept], min(DEGREE, kept.sum() // 10), w=1 / smooth[kept])
+        smooth = np.clip(curve(np.clip(wave, *curve.domain)), ratio[kept].min(), ratio[kept].max())
+    return kept, smooth
 
 
 def _raised_in_emission(spectrum: Spectrum, factor: Array, continuum_snr: Array) -> Array:

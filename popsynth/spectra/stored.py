@@ -19,6 +19,7 @@ _CGS_FLUXES = (1e-23, 1e-10)
 _NORMALISED_FLUXES = (0.2, 5.0)
 _ANGSTROMS = (900.0, 3e5)
 _SENTINEL = 1e7  # a value this many times the typical one, such as 99 among cgs errors, marks "no data"
+_FILLER = 1e-4  # a flux this far below its error was not measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +101,11 @@ def interpret(stored: Stored, options: ReadOptions) -> Spectrum:
     fwhm = stored.fwhm if options.fwhm is None else width_quantity(options.fwhm, f"{stored.name}: fwhm")
     if fwhm is not None and fwhm.unit.is_equivalent(u.AA):
         fwhm = fwhm * stretch
-    flux, error = _without_sentinels(stored.flux), None
+    flux = np.where(np.abs(stored.flux) > _SENTINEL * typical(stored.flux), np.nan, stored.flux)
+    error = None
     unit, unit_in_file = _flux_unit(stored, options, flux)
     if stored.error is not None:
-        error = _without_sentinels(stored.error, flux) * _error_unit(stored, unit, unit_in_file)
+        error = _real_errors(stored.error, flux) * _error_unit(stored, unit, unit_in_file)
     spectrum = Spectrum(
         wave * u.AA,
         flux * unit,
@@ -224,6 +226,8 @@ def _error_unit(stored: Stored, flux_unit: u.UnitBase, flux_unit_in_file: bool) 
     return own
 
 
-def _without_sentinels(values: Array, flux: Array | None = None) -> Array:
-    level = typical(values if flux is None else values[(flux != 0) & np.isfinite(flux)])
-    return np.where(np.abs(values) > _SENTINEL * level, np.nan, values)
+def _real_errors(error: Array, flux: Array) -> Array:
+    level = typical(error[(flux != 0) & np.isfinite(flux)])
+    # A spline across a gap leaves fluxes that are nearly zero, with errors that would dominate a fit.
+    filler = (error < level / 2) & (flux != 0) & (np.abs(flux) < _FILLER * error)
+    return np.where((error > _SENTINEL * level) | filler, np.nan, error)

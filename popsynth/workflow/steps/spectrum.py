@@ -10,7 +10,6 @@ import numpy as np
 from astropy import units as u
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WrapValidator, model_validator
 
-from popsynth.core.errors import InputError
 from popsynth.core.result import Result
 from popsynth.workflow.settings import Bounds, InputPath, Quantity, Settings, name_or_path, with_unit
 
@@ -46,6 +45,13 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _pairs(ranges: Any) -> Any:
+    ranges = ranges.to_value(u.AA).tolist() if isinstance(ranges, u.Quantity) else ranges
+    if isinstance(ranges, list | tuple) and any(isinstance(each, int | float) for each in ranges):
+        raise ValueError("give a list of ranges, such as [[1608, 1623]]")
+    return ranges
+
+
 def _known_unit(value: Any) -> Any:
     from popsynth.core.unit_names import parse_unit
 
@@ -77,14 +83,16 @@ class PhotometrySettings(Settings):
     )
     magnitude: float | None = Field(None, description="The measured magnitude, with its reddening.")
     error: float = Field(0.0, ge=0, description="The error of the magnitude, or of the image's zero point.")
-    system: Annotated[Literal["ab", "vega"], _LOWER] = Field("ab", description="The magnitude's system.")
+    system: Annotated[Literal["ab", "vega"], _LOWER] = Field(
+        "ab", description="The system of the magnitude or zero point."
+    )
     image: InputPath | None = Field(
         None, description="Instead of a magnitude, a sky-subtracted image to measure in a cube's aperture."
     )
     seeing: Annotated[Quantity, with_unit("arcsec", positive=False)] | None = Field(
         None, description="The FWHM that blurs the image to the cube's resolution. Required with an image."
     )
-    zeropoint: float | None = Field(None, description="The image's AB zero point, if its header has none.")
+    zeropoint: float | None = Field(None, description="The image's zero point, if its header has none.")
 
     @model_validator(mode="after")
     def _one_measurement(self) -> "PhotometrySettings":
@@ -120,7 +128,7 @@ class SpectrumSettings(Settings):
         description='Only where the file does not say. Default: observed. "rest" means that only the '
         "wavelengths were divided by 1+z.",
     )
-    mask: tuple[Bounds, ...] = Field(
+    mask: Annotated[tuple[Bounds, ...], BeforeValidator(_pairs)] = Field(
         (), description="Ranges in ångströms, in the file's frame, to exclude on top of the automatic masks."
     )
     mw_corrected: bool = Field(False, description="The file is already corrected for the Milky Way's dust.")
@@ -161,6 +169,14 @@ class SpectrumSettings(Settings):
     photometry: Annotated[tuple[PhotometrySettings, ...], BeforeValidator(_listed)] = Field(
         (), description="Measurements to check the flux scale against. They do not change it."
     )
+
+    @model_validator(mode="after")
+    def _images_need_an_aperture(self) -> "SpectrumSettings":
+        if self.position is None and any(measurement.image for measurement in self.photometry):
+            raise ValueError(
+                "an image is measured in a cube's aperture. Give a cube's position, or a magnitude"
+            )
+        return self
 
 
 def load(
@@ -260,4 +276,13 @@ def _check_photometry(settings: SpectrumSettings, reading: "Reading", prefix: st
 
 
 def _measure_image(measurement: PhotometrySettings, settings: SpectrumSettings) -> u.Quantity:
-    raise InputError(f"{measurement.image}: cannot be measured yet. Give a magnitude.")
+    from popsynth.clusters.images import read_image
+    from popsynth.spectra import aperture_flux, make_aperture
+
+    assert measurement.image is not None
+    image = read_image(
+        measurement.image, measurement.filter, zero_point=measurement.zeropoint, system=measurement.system
+    )
+    aperture = make_aperture(settings.position, settings.radius, settings.vignetting)
+    pixels = u.Quantity(image.data, u.Unit((image.zero_point * u.ABmag).to(u.Jy)), copy=False)
+    return aperture_flux(pixels, image.wcs, aperture, measurement.seeing, image.name)

@@ -1,0 +1,169 @@
+import numpy as np
+import pytest
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth import InputError, Spectrum
+from popsynth.core.units import FLAM
+from popsynth.spectra import read_spectrum
+
+WAVE = np.linspace(4000, 7000, 601)
+ERROR = np.full(WAVE.size, 1e-18)
+FLUX = 2e-17 * (WAVE / 5000) ** -2 + np.random.default_rng(0).normal(0, ERROR)
+TO_UJY = WAVE**2 / 2.99792458e18 * 1e29
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(header, *columns):
+        np.savetxt(tmp_path / "s.txt", np.transpose(columns), header=header, comments="")
+        return tmp_path / "s.txt"
+
+    return write
+
+
+def assert_clean(spectrum):
+    assert not spectrum.normalised and not spectrum.mask.any()
+    np.testing.assert_allclose([spectrum.wave, spectrum.flux, spectrum.error], [WAVE, FLUX, ERROR], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "options"),
+    [
+        ("", (WAVE, FLUX, ERROR), {}),
+        ("# my nice galaxy", (WAVE[::-1], FLUX[::-1], ERROR), {}),
+        ("SIGMA Lambda sky F_lam", (ERROR, WAVE, WAVE, FLUX), {}),
+        ("wave_nm flux err", (WAVE / 10, FLUX, ERROR), {}),
+        ("wave(µm) flux[uJy] err", (WAVE / 1e4, FLUX * TO_UJY, ERROR * TO_UJY), {}),
+        ("wave flux[uJy] err[nJy]", (WAVE, FLUX * TO_UJY, 1e3 * ERROR * TO_UJY), {}),
+        ("freq[Hz] fnu_ujy e_fnu_ujy", (2.99792458e18 / WAVE, FLUX * TO_UJY, ERROR * TO_UJY), {}),
+        (
+            "loglam flux ivar",
+            (np.log10(WAVE), FLUX * 1e17, (ERROR * 1e17) ** -2),
+            {"flux_unit": "1e-17 FLAM"},
+        ),
+        ("wave flux variance", (WAVE, FLUX, ERROR**2), {}),
+        ("# Wavelength in nm\n# flux unit: uJy", (WAVE / 10, FLUX * TO_UJY, ERROR * TO_UJY), {}),
+        ("", (WAVE / 1e4, FLUX * TO_UJY, ERROR * TO_UJY), {"wave_unit": "um", "flux_unit": u.uJy}),
+        ("", (WAVE, FLUX, ERROR**-2), {"columns": {"ivar": "col3"}}),
+        ("x y z", (WAVE, FLUX, ERROR), {"columns": {"wavelength": "X", "flux": "y", "error": "z"}}),
+        ("wave flux err", (WAVE / 1.3, FLUX, ERROR), {"frame": "rest", "redshift": 0.3}),
+        ("rest_wave flux err", (WAVE / 1.3, FLUX, ERROR), {"redshift": 0.3}),
+    ],
+)
+def test_other_forms_give_the_clean_spectrum(save, header, columns, options):
+    assert_clean(read_spectrum(save(header, *columns), **options))
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "options", "message"),
+    [
+        ("", (WAVE / 10, FLUX, ERROR), {}, "wave_unit"),
+        ("", (WAVE / 1e4, FLUX, ERROR), {}, "wave_unit"),
+        ("wave[pixels] flux err", (WAVE, FLUX, ERROR), {}, "'pixels' is not understood"),
+        ("", (WAVE, FLUX * 1e19, ERROR * 1e19), {}, "flux_unit"),
+        ("", (WAVE, FLUX * 1e-11, ERROR * 1e-11), {}, "flux_unit"),
+        ("wave fnu err", (WAVE, FLUX * 1e17, ERROR * 1e17), {}, "flux_unit"),
+        ("wave flux[counts] err", (WAVE, FLUX * 1e17, ERROR * 1e17), {}, "flux_unit"),
+        ("", (WAVE, FLUX, ERROR**-2), {}, "is the ivar"),
+        ("", (WAVE, FLUX * 1e17, (ERROR * 1e17) ** 2), {"normalised": True}, "is the variance"),
+        ("wave flux err", (WAVE, FLUX, ERROR**2), {}, "implausible signal-to-noise"),
+        ("wave f_opt f_box", (WAVE, FLUX, FLUX), {}, "found no flux"),
+        ("wave flam spec", (WAVE, FLUX, FLUX), {}, "may be the flux"),
+        ("wave flux err dq", (WAVE, FLUX, ERROR, WAVE), {}, "every pixel"),
+        ("wave flux err mask", (WAVE, FLUX, ERROR, WAVE > 5500), {}, "good_flag"),
+        ("", (WAVE, FLUX, ERROR), {"mask": [[3000, 8000]]}, "every good pixel"),
+        ("", (WAVE, FLUX, ERROR), {"frame": "rest"}, "Give the redshift"),
+        ("", (WAVE, FLUX, ERROR), {"fwhm": 2.5}, "with a unit"),
+        ("", (WAVE, FLUX, ERROR), {"position": [1, 2]}, "not a cube"),
+        ("", (WAVE.round(-2), FLUX, ERROR), {}, "repeats"),
+        ("", (WAVE, 0 * WAVE + 1e-17), {}, "too little noise"),
+    ],
+)
+def test_ambiguity_is_named(save, header, columns, options, message):
+    with pytest.raises(InputError, match=message) as caught:
+        read_spectrum(save(header, *columns), **options)
+    assert "s.txt" in str(caught.value)
+
+
+def test_values_near_one_are_normalised_unless_given_a_unit(save):
+    path = save("", WAVE, FLUX * 1e17, ERROR * 1e17)
+    assert read_spectrum(path).normalised
+    assert "no masses" in read_spectrum(path).notes[-1] + read_spectrum(path).notes[-2]
+    assert_clean(read_spectrum(path, flux_unit="1e-17 erg / (s cm2 AA)"))
+    assert read_spectrum(save("", WAVE, FLUX, ERROR), normalised=True).normalised
+
+
+def test_the_file_outranks_the_keys(save):
+    path = save("wave_vac flux[erg/s/cm2/A] err", WAVE, FLUX, ERROR)
+    spectrum = read_spectrum(path, flux_unit="Jy", medium="air")
+    assert_clean(spectrum)
+    assert sum("was not used" in note for note in spectrum.notes) == 2
+
+
+def test_air_is_converted_once(save):
+    wave = 6562.80 + np.arange(3.0)  # Hα is 6564.61 Å in vacuum
+    for header, options in [("", {"instrument": "muse"}), ("", {"medium": "air"}), ("awav flux err", {})]:
+        spectrum = read_spectrum(save(header, wave, FLUX[:3], ERROR[:3]), **options)
+        assert spectrum.wave[0] == pytest.approx(6564.61, abs=0.005)
+    path = save("", wave, FLUX[:3], ERROR[:3])
+    assert read_spectrum(path, instrument="muse", medium="vacuum").wave[0] == wave[0]
+
+
+def test_mask_and_fwhm_are_in_the_files_frame(save):
+    path = save("", WAVE, FLUX, ERROR)
+    spectrum = read_spectrum(path, frame="rest", redshift=0.5, medium="air", mask=[[5000, 5100]], fwhm="2 AA")
+    np.testing.assert_array_equal(spectrum.mask, (WAVE >= 5000) & (WAVE <= 5100))
+    np.testing.assert_allclose(spectrum.fwhm, 3)
+    np.testing.assert_allclose(spectrum.flux, FLUX)
+    spectrum = read_spectrum(path, frame="rest", redshift=0.5, fwhm="299.792458 km/s", instrument="sdss")
+    np.testing.assert_allclose(spectrum.fwhm, 1.5e-3 * WAVE)
+
+
+def test_bad_pixels_are_masked(save):
+    flux, error, dq = FLUX.copy(), ERROR.copy(), np.zeros(WAVE.size)
+    flux[[3, 4]], error[[5, 6, 7, 8]], dq[9] = [np.nan, -999], [0, -1, np.inf, 99], 16
+    spectrum = read_spectrum(save("wave flux err dq", WAVE, flux, error, dq))
+    assert np.flatnonzero(spectrum.mask).tolist() == [3, 4, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize(("name", "sense"), [("mask", 1), ("mask", 0), ("good", 0), ("flag", 1)])
+def test_masks_of_either_sense(save, name, sense):
+    bad = np.arange(WAVE.size) % 10 == 0
+    spectrum = read_spectrum(save(f"wave flux err {name}", WAVE, FLUX, ERROR, bad == sense))
+    np.testing.assert_array_equal(spectrum.mask, bad)
+
+
+def test_errors_are_estimated_from_the_scatter(save):
+    wave = np.linspace(4000, 7000, 6000)
+    sigma = np.linspace(1e-18, 3e-18, wave.size)
+    flux = 2e-17 + 1e-15 * np.exp(-(((wave - 5007) / 2) ** 2)) + np.random.default_rng(1).normal(0, sigma)
+    spectrum = read_spectrum(save("", wave, flux))
+    assert np.mean(spectrum.error / sigma) == pytest.approx(1, abs=0.04)
+    assert np.abs(np.log(spectrum.error / sigma)).max() < 0.4
+    assert any("estimated" in note for note in spectrum.notes)
+
+
+@pytest.mark.parametrize("name", ["s.ecsv", "s.fits", "s.csv"])
+def test_table_formats(tmp_path, name):
+    table = Table({"WAVE": WAVE * u.AA, "FLUX": FLUX * FLAM, "IVAR": ERROR**-2})
+    table.write(tmp_path / name)
+    assert_clean(read_spectrum(tmp_path / name))
+
+
+def test_spectra_in_memory():
+    import specutils
+    from astropy.nddata import InverseVariance
+
+    theirs = specutils.Spectrum(
+        spectral_axis=WAVE[::-1] / 10 * u.nm,
+        flux=(FLUX * TO_UJY)[::-1] * u.uJy,
+        uncertainty=InverseVariance((ERROR * TO_UJY)[::-1] ** -2),
+        redshift=0.3,
+    )
+    assert_clean(read_spectrum(theirs))
+    ours = Spectrum(WAVE * u.AA, FLUX * FLAM, ERROR * FLAM)
+    assert_clean(read_spectrum(ours, instrument="muse"))
+    assert read_spectrum(ours.replace(mask=WAVE < 4100).to_specutils()).mask.sum() == 20
+    with pytest.raises(InputError, match="observed frame"):
+        read_spectrum(ours, frame="rest", redshift=0.1)
