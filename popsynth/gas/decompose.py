@@ -1,0 +1,226 @@
+"""The search for Gaussian components, and the test of how many there are, for many spectra at once.
+
+The search runs over `x`: the first component's velocity and σ, then each further one's velocity from the
+first and its σ beyond WIDENING times the one before. So components stay in order of width.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import chdtrc, chdtri
+
+from popsynth.core.units import Array, Mask
+from popsynth.gas import noise
+from popsynth.gas.design import MAX_OFFSET, Design
+from popsynth.inference.least_squares import Minima, minimise
+
+WIDENING = 1.15
+MIN_SIGMA = 5.0  # km/s, about the thermal width of the metal lines
+_CLIP_ROUNDS = 8
+_TOLERANCE = 1e-3
+# Under noise alone, the evidence for the first and for a further component is bounded by a χ² of
+# slope × fluxes + offset degrees of freedom. scripts/validate_gas.py checks these (slope, offset).
+_FREEDOM = ((0.8, 3.5), (0.5, 1.5))
+# Starts for one more component: (the first's σ, the new one's velocity, its σ), in units of the last width.
+_SPLITS = np.array(
+    [(0.8, 0, 1.8), (0.95, 0, 4), (0.4, 0, 1.2), (0.8, -1.5, 1.4), (0.8, 1.5, 1.4), (1, -4, 1.6), (1, 4, 1.6)]
+)
+
+
+@dataclass
+class Decomposition:
+    """One row per spectrum. Lists have an entry for 1, 2... components; unfitted rows are NaN.
+
+    count        the components that passed the test; 0 where there is no line
+    false_alarm  the chance that noise would give the evidence for the entry's last component
+    weight       1/error, without the spikes
+    scale        `noise.error_scale` for the chosen fit
+    """
+
+    x: list[Array]
+    chi2: list[Array]
+    false_alarm: list[Array]
+    count: np.ndarray
+    weight: Array
+    scale: Array
+
+
+@cache
+def _mixing(size: int) -> Array:
+    matrix = np.eye(size)
+    matrix[0, ::2] = 1
+    for column in range(3, size, 2):
+        matrix[:, column] += WIDENING * matrix[:, column - 2]
+    return matrix
+
+
+def kinematics(x: Array) -> Array:
+    """Each component's (velocity, σ)."""
+    return np.einsum("mi,ij->mj", x, _mixing(x.shape[1]))
+
+
+def bounds(design: Design, components: int) -> tuple[Array, Array]:
+    """Of `x`. A component must leave room in its window for the baseline."""
+    reach, widest = min(MAX_OFFSET, 0.6 * design.half_width), design.half_width / 2.5
+    lower = [
+        -reach,
+        MIN_SIGMA,
+        *[-reach, max(MIN_SIGMA, 0.4 * min(design.resolution, 100))] * (components - 1),
+    ]
+    return np.array(lower), np.array([reach, widest] * components)
+
+
+def descend(
+    design: Design, flux: Array, weight: Array, starts: Array, rows: np.ndarray, steps: int
+) -> Minima:
+    """Minimise χ² from each start, on its row of `flux` and `weight`."""
+    mixing = _mixing(starts.shape[1])
+
+    def equations(x: Array, which: np.ndarray) -> tuple[Array, Array, Array]:
+        fit = design.solve(kinematics(x), flux, weight, rows[which])
+        chi2 = np.einsum("mp,mp->m", fit.residuals, fit.residuals)
+        return chi2, np.einsum("ij,mj->mi", mixing, fit.gradient), mixing @ fit.curvature @ mixing.T
+
+    limits = bounds(design, starts.shape[1] // 2)
+    return minimise(equations, starts, *limits, tolerance=_TOLERANCE, max_steps=steps)
+
+
+def search(design: Design, flux: Array, weight: Array, simpler: Array | None) -> Array:
+    """The best `x` of each row, with one component more than `simpler`."""
+    rows = np.arange(len(flux))
+    if simpler is None:
+        return descend(design, flux, weight, _scan(design, flux, weight), rows, 40).x
+    starts = _splits(design, simpler)
+    for steps, kept in ((3, 2), (60, 1)):
+        tried = starts.shape[1]
+        found = descend(
+            design, flux, weight, starts.reshape(rows.size * tried, -1), rows.repeat(tried), steps
+        )
+        best = np.argsort(found.cost.reshape(-1, tried), axis=1)[:, :kept] + tried * rows[:, None]
+        starts = found.x[best]
+    return starts[:, 0]
+
+
+def decompose(design: Design, flux: Array, weight: Array, most: int, false_alarm: float) -> Decomposition:
+    """Fit up to `most` components to each row, masking spikes until none is left."""
+    m = len(flux)
+    weight = np.where(noise.sharper_than_lsf(design, flux, weight), 0.0, weight)
+    x = [np.empty((m, 2 * k)) for k in range(1, most + 1)]
+    chi2, chance = ([np.empty(m) for _ in x] for _ in range(2))
+    found = Decomposition(x, chi2, chance, np.zeros(m, int), weight, np.ones(flux.shape))
+    rows = np.arange(m)
+    for remaining in reversed(range(_CLIP_ROUNDS)):
+        spikes = _fit_rows(design, flux, found, rows, false_alarm)
+        again = spikes.any(axis=1)
+        if not (remaining and again.any()):
+            break
+        rows = rows[again]
+        weight[rows] = np.where(spikes[again], 0.0, weight[rows])
+    return found
+
+
+def is_broad(design: Design, x: Array) -> Mask:
+    """Whether the last component is wider than it has to be. If not, it is a second peak and no wing."""
+    return x[:, -1] > 1.001 * bounds(design, x.shape[1] // 2)[0][-1]
+
+
+def selection_factor(design: Design, components: int, chance: Array, limit: float) -> Array:
+    """The factor on the errors of a fit whose last component passed the test with that `chance`.
+
+    A component that barely passes was probably helped by the noise, which plain errors do not allow for.
+    The factor, 1.45 at the threshold, is tuned on simulations so that 68% intervals hold 68% of truths.
+    """
+    needed, seen = (chdtri(_freedom(design, components), np.maximum(p, 1e-300)) for p in (limit, chance))
+    return 1 + 0.45 * (needed / np.maximum(seen, 1e-9)) ** 4
+
+
+def _freedom(design: Design, components: int) -> float:
+    slope, offset = _FREEDOM[components > 1]
+    return slope * len(design.fluxes) + offset
+
+
+def _fit_rows(design: Design, flux: Array, found: Decomposition, rows: np.ndarray, limit: float) -> Mask:
+    """Add components to `rows` of `found` while they pass the test. Return the spikes that this shows."""
+    for part in (*found.x, *found.chi2, *found.false_alarm):
+        part[rows] = np.nan
+    found.count[rows] = 0
+    flux, weight = flux[rows], found.weight[rows]
+    kept = design.solve(np.tile([1e5, MIN_SIGMA], (rows.size, 1)), flux, weight).residuals  # baselines alone
+    richest, spikes = kept.copy(), np.zeros(flux.shape, bool)
+    live, x = np.arange(rows.size), None
+    for k in range(len(found.x)):
+        x = search(design, flux[live], weight[live], x)
+        richest[live] = residuals = design.solve(kinematics(x), flux, weight, live).residuals
+        scale = noise.error_scale(design, weight[live], residuals, k + 1)
+        evidence, lone = _evidence(design, kept[live] / scale, residuals / scale, first=k == 0)
+        chance = chdtrc(_freedom(design, k + 1), np.maximum(evidence, 0))
+        found.x[k][rows[live]], found.false_alarm[k][rows[live]] = x, chance
+        found.chi2[k][rows[live]] = np.sum(residuals**2, axis=1)
+        spikes[live] |= lone
+        passed = chance <= limit
+        found.scale[rows[live[passed | (k == 0)]]] = scale[passed | (k == 0)]
+        live, x = live[passed], x[passed]
+        kept[live] = residuals[passed]
+        found.count[rows[live]] = k + 1
+        if not live.size:
+            break
+    return spikes | noise.outliers(design, flux, weight, richest)
+
+
+def _evidence(design: Design, before: Array, after: Array, first: bool) -> tuple[Array, Mask]:
+    """The χ² that a component gains outside its best resolution element, and the spike if that is all.
+
+    A spike lies in one element, whereas a broader component shows in both wings and in every line. The
+    first component may be one unresolved line, so all of its gain counts.
+    """
+    gain = before**2 - after**2
+    total = gain.sum(axis=1)
+    if first:
+        return total, np.zeros(gain.shape, bool)
+    width = noise.element(design)
+    runs = sliding_window_view(gain, width, axis=1).sum(axis=2)
+    best, start = runs.max(axis=1), runs.argmax(axis=1)[:, None]
+    inside = np.where((np.arange(design.size) >= start) & (np.arange(design.size) < start + width), before, 0)
+    lone = (best > 25) & (best > 0.7 * total)
+    return total - best, lone[:, None] & (inside > 0.4 * inside.max(axis=1, keepdims=True))
+
+
+def _scan(design: Design, flux: Array, weight: Array) -> Array:
+    """The (velocity, σ) of a grid at which the most lines agree, so that no single feature decides."""
+    (_, _), (reach, widest) = bounds(design, 1)
+    trials = np.array(
+        [
+            (velocity, sigma)
+            for sigma in np.minimum([30.0, 90.0, 250.0], widest)
+            for velocity in np.linspace(
+                -reach, reach, 2 * int(reach / np.hypot(sigma, design.resolution)) + 3
+            )
+        ]
+    )
+    signal, variance = noise.above_median(design, flux, weight) * weight**2, weight**2
+    score = np.zeros((len(flux), len(trials)))
+    batch = max(1, 1_000_000 // (len(design.lines) * design.size))
+    for first in range(0, len(trials), batch):
+        shapes = design.profiles(trials[first : first + batch], by_line=True)[:, 0].reshape(-1, design.size)
+        snr = (signal @ shapes.T) / np.sqrt(np.maximum(variance @ (shapes**2).T, 1e-300))
+        votes = np.log1p(np.maximum(snr, 0) ** 2 / 9)
+        score[:, first : first + batch] = votes.reshape(len(flux), -1, len(design.lines)).sum(axis=2)
+    return trials[np.argmax(score - 1e-3 * abs(trials[:, 0]) / reach, axis=1)]
+
+
+def _splits(design: Design, simpler: Array) -> Array:
+    """Starts [row, start, x] that add a component to each row of `simpler`."""
+    pairs = kinematics(simpler).reshape(len(simpler), 1, -1, 2)
+    options = []
+    for parent in range(pairs.shape[2]):
+        old = np.repeat(pairs, len(_SPLITS), axis=1)
+        velocity, sigma = old[:, :, parent, 0], old[:, :, parent, 1].copy()
+        width = np.hypot(sigma, 0.7 * design.resolution)
+        new = np.stack([velocity + _SPLITS[:, 1] * width, _SPLITS[:, 2] * width], axis=-1)
+        old[:, :, parent, 1] = _SPLITS[:, 0] * sigma
+        options.append(np.concatenate([old, new[:, :, None]], axis=2))
+    starts = np.concatenate(options, axis=1)
+    starts = np.take_along_axis(starts, np.argsort(starts[..., 1:], axis=2), axis=2)
+    return starts.reshape(*starts.shape[:2], -1) @ np.linalg.inv(_mixing(simpler.shape[1] + 2))

@@ -1,0 +1,40 @@
+"""Estimates of quantities that a method can measure only within a range."""
+
+import math
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.estimate import Estimate
+
+_TAIL = 0.05  # a value is a limit unless 95% of its samples stay clear of the ends of its range
+
+
+def within_range(estimate: Estimate, low: float = -math.inf, high: float = math.inf) -> Estimate:
+    """`estimate` with its samples moved into the range, none dropped; a 95% limit if they reach an end.
+
+    The limit is never beyond that end. It is unknown if they reach both, or if it says nothing.
+    """
+    best, samples = np.clip(estimate.best, low, high), np.clip(estimate.samples, low, high)
+    inside = Estimate(best, samples, estimate.unit, note=estimate.note)
+    values = np.r_[best, samples]
+    upper = estimate.limit == "upper" or best == low or np.mean(values == low) > _TAIL
+    lower = estimate.limit == "lower" or best == high or np.mean(values == high) > _TAIL
+    if not (upper or lower):
+        return inside
+    limit = inside.as_limit("upper" if upper else "lower")
+    if limit.best == (high if upper else low) or (upper and lower):
+        return unknown("the data allow its whole range", estimate.unit)
+    if limit.best in (low, high):
+        return Estimate(limit.best, samples, limit.unit, limit.limit, "the end of the diagnostic's range")
+    return limit
+
+
+def unknown(reason: str, unit: u.UnitBase = u.one) -> Estimate:
+    """A value that could not be measured."""
+    return Estimate(math.nan, unit=unit, note=reason)
+
+
+def known(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+    """Those that have a value."""
+    return {name: estimate for name, estimate in estimates.items() if not math.isnan(estimate.best)}
