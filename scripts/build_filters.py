@@ -101,7 +101,7 @@ def thinned(band: Filter) -> Array:
 
 
 def encircled_energies(source: Path, bands: dict[str, Filter]) -> dict[str, Array]:
-    """Per camera, rows of pivot wavelength and the energy within each radius. Long-pass bands are too wide."""
+    """Per camera, rows of pivot wavelength and the energy within each radius."""
     table = Table.read(io.BytesIO(member(source, "hst_encircled_energy.fits")), format="fits")
     rows: dict[str, list[list[float]]] = {}
     for column in table.colnames[1:]:

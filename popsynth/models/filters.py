@@ -13,12 +13,12 @@ from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.files import PathLike
 from popsynth.core.resample import Edges
 from popsynth.core.units import C_KMS, Array, value_in
+from popsynth.models.grid_file import grids_folder
 
 AB_ZERO = 10 ** (-0.4 * 48.6)  # erg/s/cm²/Hz at AB magnitude 0 (Oke & Gunn 1983)
 MIN_COVERAGE = 0.99
 _C = C_KMS * 1e13  # Å/s
-_PACKAGE = Path(__file__).parents[1]
-_SHIPPED = (_PACKAGE if (_PACKAGE / "grids").is_dir() else _PACKAGE.parent) / "grids" / "filters.npz"
+_SHIPPED = grids_folder() / "filters.npz"
 _PLAUSIBLE_PIVOT = (900.0, 1e7)  # Å
 # The largest error of an approximate curve, in mag: scripts/validate_clusters.py measures it.
 _CURVE_ERRORS = {"acs_sbc": 0.03}
@@ -183,14 +183,14 @@ def _builtin(name: str) -> Filter:
 
 
 def _read_curve(path: Path) -> Filter:
-    from popsynth.core.tables import read_table
+    from popsynth.core.tables import numbers, read_table
 
-    columns = list(read_table(path).itercols())[:2]
-    if len(columns) < 2 or any(column.dtype.kind not in "fiu" for column in columns):
+    table = read_table(path)
+    if len(table.columns) < 2:
         raise InputError(f"{path}: is not a filter curve. Give two columns: wavelength and throughput.")
-    wave, curve = (np.ma.filled(np.ma.asarray(column, dtype=float), np.nan) for column in columns)
+    wave, curve = (numbers(table, name) for name in table.colnames[:2])
     try:
-        return make_filter(path.name.partition(".")[0], np.asarray(wave) * (columns[0].unit or u.AA), curve)
+        return make_filter(path.name.partition(".")[0], wave * (table.columns[0].unit or u.AA), curve)
     except InputError as error:
         raise InputError(f"{path}: {str(error).partition(': ')[2]}") from error
 

@@ -1,0 +1,193 @@
+"""A catalogue of cluster photometry, and reading one from a user's table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth.clusters.legus import NOT_DETECTED, is_legus, name_legus_columns
+from popsynth.clusters.model import milky_way_extinction
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.files import PathLike
+from popsynth.core.tables import column_key, numbers, read_table
+from popsynth.core.units import Array
+from popsynth.models.filters import Filter, FilterLike, builtin_name, load_filter
+
+MAX_CLUSTERS = 2_000_000
+MAX_BANDS = 40
+LIMIT_SIGMA = 3.0  # every upper limit is of this many standard deviations
+MAG_PER_RELATIVE_ERROR = 1.0857
+_REAL_MAGNITUDES = (0.0, 40.0)  # outside are only sentinels: 44.444, 66.666, 99, −999 and the like
+_LOOKS_LIKE_BAND = re.compile(r"(\w+_)?f\d{3,4}(w|m|n|lp)")
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """Photometry [cluster, band] in AB magnitudes, without Milky Way extinction.
+
+    A band has a magnitude and its error; or no magnitude and a 3σ upper limit on the flux; or neither, where
+    it was not observed. What is absent is NaN. `table` has the other columns, such as positions and classes.
+    """
+
+    bands: tuple[Filter, ...]
+    magnitudes: Array
+    errors: Array
+    limits: Array
+    table: Table = field(default_factory=Table)
+    meta: dict[str, Any] = field(default_factory=dict)
+    flags: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.magnitudes)
+
+    def to_table(self) -> Table:
+        """The form that `read_catalogue` reads, with units."""
+        table = Table(self.table)
+        table.meta.clear()
+        for index, band in enumerate(self.bands):
+            name = column_key(band.name)
+            table[name] = self.magnitudes[:, index] * u.ABmag
+            table[f"{name}_err"] = self.errors[:, index] * u.mag
+            table[f"{name}_limit"] = self.limits[:, index] * u.ABmag
+        return table
+
+
+def read_catalogue(
+    source: PathLike | Table,
+    *,
+    system: str | None = None,
+    filters: Sequence[FilterLike] | Mapping[str, FilterLike] | None = None,
+    limits: Mapping[str, float] | None = None,
+    ebv_mw: float = 0.0,
+    error_floor: float = 0.0,
+) -> Catalogue:
+    """Read a text, CSV, ECSV, FITS or native LEGUS catalogue, with columns <filter> and <filter>_err.
+
+    `system` is "ab" or "vega"; columns in AB magnitudes or flux densities by their unit need none. `filters`
+    lists the bands to use, or maps columns to bands. An upper limit is a <filter>_limit column, a magnitude
+    with a negative error, or, for the non-detections of a whole band, an entry in `limits`.
+    """
+    if system not in (None, "ab", "vega"):
+        raise InputError(unknown_name("magnitude system", str(system), ("ab", "vega")))
+    table = Table(source) if isinstance(source, Table) else read_table(source)
+    path = table.meta.setdefault("path", "the catalogue")
+    if not 0 < len(table) <= MAX_CLUSTERS:
+        raise InputError(f"{path}: has {len(table)} rows. Give from 1 to {MAX_CLUSTERS} clusters.")
+    legus = not isinstance(source, Table) and is_legus(table)
+    readme = None
+    if legus:
+        if system == "ab":
+            raise InputError(f'{path}: LEGUS catalogues are in Vega magnitudes. Set system = "vega".')
+        filters, readme = name_legus_columns(table, Path(path), filters)
+        system, ebv_mw = "vega", 0.0  # the team has removed the Milky Way's extinction
+    columns = _band_columns(table, filters)
+    given = {column_key(name): value for name, value in (limits or {}).items()}
+    if unknown := given.keys() - map(column_key, columns):
+        raise InputError(f"{path}: limits: {unknown_name('band', unknown.pop(), columns)}")
+
+    photometry = []
+    for column, band in columns.items():
+        mags, errors, upper, undetected = _read_band(table, column, band, system)
+        if column_key(column) in given:
+            upper[undetected & np.isnan(upper)] = (
+                given[column_key(column)] + (system == "vega") * band.vega_to_ab
+            )
+        elif legus:
+            upper[numbers(table, column) == NOT_DETECTED] = _typical_limit(mags, errors)
+        extinction = milky_way_extinction(band, ebv_mw)
+        photometry.append([mags - extinction, np.hypot(errors, error_floor), upper - extinction])
+        table.remove_columns(
+            [column + end for end in ("", "_err", "_limit") if column + end in table.colnames]
+        )
+    meta = {"system": system, "ebv_mw": ebv_mw, "error_floor": error_floor, "readme": readme and str(readme)}
+    magnitudes, errors, upper = np.transpose(photometry, (1, 2, 0))
+    return Catalogue(tuple(columns.values()), magnitudes, errors, upper, table, meta)
+
+
+def _band_columns(
+    table: Table, filters: Sequence[FilterLike] | Mapping[str, FilterLike] | None
+) -> dict[str, Filter]:
+    path, names = table.meta["path"], {column_key(name): name for name in table.colnames}
+    if filters is None:
+        # A column that looks like a band but names none is refused, rather than left out of the fit.
+        filters = {
+            key: key
+            for key in names
+            if builtin_name(key) or (_LOOKS_LIKE_BAND.fullmatch(key) and f"{key}_err" in names)
+        }
+    try:
+        if isinstance(filters, Mapping):
+            bands = {column_key(column): load_filter(band) for column, band in filters.items()}
+        else:
+            spelled = {builtin_name(key): key for key in names}
+            bands = {spelled.get(b.name, column_key(b.name)): b for b in map(load_filter, filters)}
+    except InputError as error:
+        raise InputError(f"{path}: {error} Rename the column, or map it to a band in `filters`.") from error
+    if not 1 < len(bands) <= MAX_BANDS or len({band.name for band in bands.values()}) < len(bands):
+        raise InputError(
+            f"{path}: needs 2 to {MAX_BANDS} different bands, and has {', '.join(bands) or 'none'}. Name the "
+            "columns like wfc3_uvis_f275w and wfc3_uvis_f275w_err, or map them to bands in `filters`."
+        )
+    for key in bands:
+        for name in (key, f"{key}_err", f"{key}_limit"):
+            if name in names:
+                table.rename_column(names[name], name)
+            elif not name.endswith("_limit"):
+                raise InputError(
+                    f"{path}: has no column {name!r}. Add it, or leave that band out of `filters`."
+                )
+    return bands
+
+
+def _read_band(
+    table: Table, column: str, band: Filter, system: str | None
+) -> tuple[Array, Array, Array, np.ndarray]:
+    """AB magnitudes, errors and limits, and which rows were observed without a detection."""
+    path, unit = table.meta["path"], table[column].unit
+    values, errors = numbers(table, column), numbers(table, f"{column}_err")
+    upper = numbers(table, f"{column}_limit") if f"{column}_limit" in table.colnames else values * np.nan
+    if np.all(np.isin(upper, (0, 1)) | np.isnan(upper)):  # a column of flags
+        upper = np.where(upper == 1, values, np.nan)
+        values = np.where(np.isnan(upper), values, np.nan)
+
+    if unit is not None and not isinstance(unit, u.MagUnit) and unit.is_equivalent(u.Jy):
+        errors = errors * (table[f"{column}_err"].unit or unit).to(unit)
+        upper = np.where((values <= 0) & (errors > 0), LIMIT_SIGMA * errors, upper)
+        values, upper = (np.where(x > 0, x, np.nan) for x in (values, upper))
+        errors = np.where(errors < 0, -1, MAG_PER_RELATIVE_ERROR * errors / values)
+        values, upper = ((x * unit).to_value(u.ABmag) for x in (values, upper))
+        offset = 0.0
+    elif unit not in (None, u.one, u.mag, u.ABmag):
+        raise InputError(f"{path}: {column} is in {unit}. Give AB or Vega magnitudes, or a unit such as uJy.")
+    elif unit == u.ABmag:
+        offset = 0.0
+    elif system is None:
+        raise InputError(f'{path}: does not say its magnitude system. Set system = "ab" or "vega".')
+    else:
+        offset = band.vega_to_ab if system == "vega" else 0.0
+
+    plain = values[(np.abs(values) < _REAL_MAGNITUDES[1]) & ~np.isin(values, (0, -1, -9, -9.99, -9.999))]
+    if plain.size and np.median(plain) < 5:
+        raise InputError(
+            f"{path}: {column} is typically {np.median(plain):.3g}, which is no cluster's magnitude. "
+            "Give apparent magnitudes, or flux densities with a unit."
+        )
+    real, bounded = ((x > _REAL_MAGNITUDES[0]) & (x < _REAL_MAGNITUDES[1]) for x in (values, upper))
+    upper = np.where(real & (errors < 0) & (errors > -9), values, np.where(bounded, upper, np.nan))
+    detected = real & (errors >= 0) & (errors < 9)
+    mags, errors = (np.where(detected, x, np.nan) for x in (values, errors))
+    return mags + offset, errors, np.where(detected, np.nan, upper + offset), (values >= 90) & (values < 100)
+
+
+def _typical_limit(mags: Array, errors: Array) -> float:
+    """A 3σ limit from the noise of the faint detections: the 84th percentile, as backgrounds vary."""
+    faint = errors > 0.15
+    if faint.sum() < 10:
+        return np.nan
+    limits = mags[faint] - 2.5 * np.log10(LIMIT_SIGMA * errors[faint] / MAG_PER_RELATIVE_ERROR)
+    return float(np.percentile(limits, 16))

@@ -1,0 +1,285 @@
+"""Ages, reddenings and masses of a whole catalogue."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Column, Table
+from scipy.special import chdtri
+
+from popsynth.clusters.catalogue import LIMIT_SIGMA, MAG_PER_RELATIVE_ERROR, Catalogue
+from popsynth.clusters.model import ClusterModel, ClusterSEDs
+from popsynth.clusters.search import Measurements, Posteriors, Search
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.estimate import Estimate
+from popsynth.core.result import Result
+from popsynth.core.tables import column_key, numbers
+from popsynth.core.units import Array, value_in
+from popsynth.models import FEEDBACK_UNITS
+from popsynth.models.filters import builtin_name
+
+PARAMETERS = 3
+POOR_FIT_CHANCE = 1e-3
+_MIN_ERROR = 1e-4  # mag; a smaller one is a placeholder
+_UNITS = {"age": u.Myr, "ebv": u.mag, "mass": u.Msun, "mass_current": u.Msun}
+_CITATIONS = ["Sirressi et al. 2022, MNRAS 510, 4819", "Adamo et al. 2017, ApJ 841, 131"]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which rows are fitted. A measurement with an error above `max_error` (mag) counts as an upper limit."""
+
+    max_error: float = 0.35
+    min_bands: int = 4  # detections
+    required_bands: tuple[str, ...] = ()
+    classes: tuple[float | str, ...] | None = None  # the values of `class_column` to keep; default: all
+    class_column: str = "class"
+    min_concentration: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_bands < PARAMETERS or not self.max_error > 0:
+            raise InputError(f"min_bands must be at least {PARAMETERS}, and max_error positive. Raise them.")
+
+
+def fit_clusters(
+    catalogue: Catalogue,
+    distance: u.Quantity | None = None,
+    redshift: float = 0.0,
+    *,
+    model: ClusterModel | None = None,
+    selection: Selection | None = None,
+    magnification: float = 1.0,
+    stochastic_mass: u.Quantity = 5000 * u.Msun,
+) -> Result:
+    """Fit a single burst to each row. `tables["clusters/table"]` has the answers, in the catalogue's order.
+
+    A row that is not selected keeps NaN values and a `reason`. Clusters that formed less than
+    `stochastic_mass` are flagged: the models assume a fully sampled IMF.
+    """
+    selection = selection or Selection()
+    seds = ClusterSEDs(model or ClusterModel(), catalogue.bands, distance, redshift, magnification)
+    ages, ebv = seds.axes()
+    magnitudes, remaining = (
+        seds.table(ages, ebv).astype(np.float32),
+        1 - seds.tabulated("mass_returned", ages),
+    )
+    data = _measurements(catalogue, selection.max_error)
+    members = _membership(catalogue, selection)
+    reasons = np.where(members == "", _detection_faults(catalogue, data, selection), members)
+    fitted = reasons == ""
+    if not fitted.any():
+        raise InputError(
+            f"{catalogue.table.meta.get('path', 'the catalogue')}: none of its {len(catalogue)} rows can be "
+            f"fitted (the first: {reasons[0]}). Check the photometry, or loosen the selection."
+        )
+    found = Search(magnitudes, ages, ebv, remaining).run(data[fitted])
+
+    columns = _columns(found, ages, ebv, remaining, data[fitted])
+    columns["stochastic"] = columns["mass"] < value_in(stochastic_mass, u.Msun, "stochastic_mass")
+    table = catalogue.to_table()
+    for name, values in columns.items():
+        unit = _UNITS.get(
+            name.removeprefix("second_").removesuffix("_low").removesuffix("_median").removesuffix("_high")
+        )
+        _add(table, name, Column(_spread(values, fitted), unit=unit))
+    _add(table, "fitted", fitted)
+    _add(table, "reason", np.array(reasons.tolist()))
+    best_light = magnitudes.reshape(-1, len(seds.bands))[found.cells[:, 0]] - 2.5 * found.log_mass[:, :1]
+    arrays = {
+        "model/ages": ages * u.Myr,
+        "model/ebv": ebv * u.mag,
+        "model/magnitudes": magnitudes,
+        "model/remaining": remaining,
+        **{
+            f"model/feedback/{n}": per_mass * FEEDBACK_UNITS[n] / u.Msun
+            for n, per_mass in seds.feedback(ages).items()
+        },
+        "pivots": [band.pivot for band in seds.bands] * u.AA,
+        "best_magnitudes": _spread(best_light, fitted),
+        "members": members == "",
+        **{f"data/{name}": values for name, values in vars(data).items()},
+    }
+    return Result(
+        {"clusters.count": Estimate(len(catalogue)), "clusters.fitted": Estimate(fitted.sum())},
+        {f"clusters/{name}": values for name, values in arrays.items()},
+        {"clusters/table": table},
+        {"clusters": _describe(seds, catalogue, selection, magnification, stochastic_mass)},
+        catalogue.flags | _flags(columns, seds, len(catalogue)),
+    )
+
+
+def stored_search(result: Result) -> tuple[Search, Measurements]:
+    """What `fit_clusters` searched, from its result alone."""
+    model = (
+        np.asarray(result.arrays[f"clusters/model/{name}"])
+        for name in ("magnitudes", "ages", "ebv", "remaining")
+    )
+    data = (result.arrays[f"clusters/data/{name}"] for name in ("magnitudes", "weights", "significances"))
+    return Search(*model), Measurements(*data)
+
+
+def _measurements(catalogue: Catalogue, max_error: float) -> Measurements:
+    mags, errors = catalogue.magnitudes, catalogue.errors
+    measured = np.isfinite(mags) & (errors >= _MIN_ERROR)
+    detected, weak = measured & (errors <= max_error), measured & (errors > max_error)
+    bounded = ~measured & np.isfinite(catalogue.limits)
+    # All that is used of a weak measurement is that it fell short of the flux whose error is `max_error`.
+    threshold = mags - 2.5 * np.log10(np.where(weak, errors / max_error, 1))
+    variance = errors**2 + np.array([band.extra_error for band in catalogue.bands]) ** 2
+    return Measurements(
+        np.select([measured, bounded], [threshold, catalogue.limits]),
+        1 / np.where(detected, variance, np.inf),
+        np.select([weak, bounded], [MAG_PER_RELATIVE_ERROR / max_error, LIMIT_SIGMA]),
+    )
+
+
+def _membership(catalogue: Catalogue, selection: Selection) -> np.ndarray:
+    """Why each row is not taken for a cluster, or ""."""
+    reasons, table = np.full(len(catalogue), "", dtype=object), catalogue.table
+    if selection.min_concentration is not None:
+        extended = numbers(table, "concentration_index") >= selection.min_concentration
+        reasons[~extended] = f"concentration index below {selection.min_concentration:g}"
+    if selection.classes is not None:
+        name = selection.class_column
+        name = name if name in table.colnames else column_key(name)
+        if name not in table.colnames:
+            path = table.meta.get("path", "the catalogue")
+            raise InputError(f"{path}: class_column: {unknown_name('column', name, table.colnames)}")
+        labels, inverse = np.unique(np.ma.filled(table[name].value.astype(str), ""), return_inverse=True)
+        kept = np.isin([_label(x) for x in labels], [_label(x) for x in selection.classes])
+        reasons[~kept[inverse]] = "class not selected"
+    return reasons
+
+
+def _label(value: Any) -> str:
+    return str(value).strip().lower().removesuffix(".0")
+
+
+def _detection_faults(catalogue: Catalogue, data: Measurements, selection: Selection) -> np.ndarray:
+    """Why each row has too little photometry, or ""."""
+    names, detected = [band.name for band in catalogue.bands], data.weights > 0
+    reasons = np.full(len(catalogue), "", dtype=object)
+    for band in selection.required_bands:
+        name = builtin_name(band) or band
+        if name not in names:
+            raise InputError(f"required_bands: {unknown_name('band', band, names)}")
+        reasons[~detected[:, names.index(name)]] = f"not detected in {name}"
+    counts = detected.sum(axis=1)
+    for count in range(min(selection.min_bands, len(names) + 1)):
+        reasons[counts == count] = (
+            f"{count} of {selection.min_bands} bands with an error in (0, {selection.max_error:g}]"
+        )
+    return reasons
+
+
+def _columns(
+    found: Posteriors, ages: Array, ebv: Array, remaining: Array, data: Measurements
+) -> dict[str, np.ndarray]:
+    age_index, ebv_index = np.divmod(found.cells, ebv.size)
+    mass, second = 10**found.log_mass, found.cells[:, 1] >= 0
+    spreads = found.percentiles.copy()
+    spreads[:, [0, 2, 3]] = 10 ** spreads[:, [0, 2, 3]]
+    if np.isnan(remaining).any():
+        spreads[:, 3] = np.nan
+    best = ages[age_index[:, 0]], ebv[ebv_index[:, 0]], mass[:, 0], mass[:, 0] * remaining[age_index[:, 0]]
+    columns = {}
+    for index, name in enumerate(_UNITS):
+        columns[name] = best[index]
+        columns |= {f"{name}_{end}": spreads[:, index, k] for k, end in enumerate(("low", "median", "high"))}
+    bands, limits = (data.weights > 0).sum(axis=1), (data.significances > 0).sum(axis=1)
+    worst = chdtri(np.maximum(np.arange(data.weights.shape[1] + 1) - PARAMETERS, 1), POOR_FIT_CHANCE)
+    return columns | {
+        "chi2": found.chi2,
+        "n_bands": bands,
+        "n_limits": limits,
+        "poor_fit": found.chi2 > worst[bands + limits],
+        "at_bound": ((age_index[:, 0] % max(ages.size - 1, 1) == 0) & (ages.size > 1))
+        | ((ebv_index[:, 0] == ebv.size - 1) & (ebv.size > 1)),
+        "second_mode": second,
+        "second_age": np.where(second, ages[age_index[:, 1]], np.nan),
+        "second_ebv": np.where(second, ebv[ebv_index[:, 1]], np.nan),
+        "second_mass": mass[:, 1],
+    }
+
+
+def _spread(values: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Values of the fitted rows, among NaN (or zero or false) for the others."""
+    full = np.full(
+        (fitted.size, *values.shape[1:]), math.nan if values.dtype.kind == "f" else 0, values.dtype
+    )
+    full[fitted] = values
+    return full
+
+
+def _add(table: Table, name: str, column: Any) -> None:
+    """A catalogue's own column of that name is kept, under another."""
+    if name in table.colnames:
+        _add(table, f"catalogue_{name}", table[name])
+        table.remove_column(name)
+    table[name] = column
+
+
+def _flags(columns: dict[str, np.ndarray], seds: ClusterSEDs, count: int) -> dict[str, str]:
+    fitted = columns["age"].size
+    sentences = {
+        "second_mode": "have a second age and reddening that fits nearly as well",
+        "stochastic": "are so light that random sampling of the IMF matters, and their errors are too small",
+        "poor_fit": "are fitted poorly by a single burst, so their errors are too small",
+        "at_bound": "have their best age, or highest reddening, at the edge of the search",
+    }
+    flags = {
+        f"clusters.{name}": f"{columns[name].sum()} of {fitted} fitted clusters {sentence} (column {name})."
+        for name, sentence in sentences.items()
+        if columns[name].any()
+    }
+    if fitted < count:
+        flags["clusters.unfitted"] = (
+            f"{count - fitted} of {count} rows were not fitted; the column reason says why."
+        )
+    if blue := [band.name for band in seds.bands if band.pivot < 1300 * (1 + seds.redshift)]:
+        flags["clusters.lyman_alpha"] = (
+            f"The models lack Lyα and intergalactic absorption, which here affect {', '.join(blue)}."
+        )
+    if seds.grid.meta.get("covering_fraction") and seds.model.gas_ebv_ratio != 1:
+        flags["clusters.gas_attenuation"] = (
+            "This grid holds stars and gas together, so both were attenuated as the stars are. Give the file "
+            "with covering fraction 0 as well to attenuate them apart."
+        )
+    return flags
+
+
+def _describe(
+    seds: ClusterSEDs,
+    catalogue: Catalogue,
+    selection: Selection,
+    magnification: float,
+    stochastic_mass: u.Quantity,
+) -> dict[str, Any]:
+    model, grid = seds.model, seds.grid
+    laws = {
+        key: getattr(getattr(model, key), "name", getattr(model, key))
+        for key in ("attenuation", "gas_attenuation")
+    }
+    return {
+        "grid": grid.name,
+        **{key: grid.meta.get(key) for key in ("imf", "tracks", "checksum")},
+        **{key: getattr(model, key) for key in ("metallicity", "covering_fraction", "gas_ebv_ratio")},
+        **laws,
+        "bands": [band.name for band in seds.bands],
+        "band_errors": [band.extra_error for band in seds.bands],
+        "distance_mpc": float(seds.distance.to_value(u.Mpc)),
+        "redshift": seds.redshift,
+        "magnification": magnification,
+        "stochastic_mass": float(stochastic_mass.to_value(u.Msun)),
+        "selection": asdict(selection),
+        "photometry": catalogue.meta,
+        "method": (
+            f"Each cluster's magnitudes were fitted with single bursts from the {grid.name} grid, at Z = "
+            f"{model.metallicity:g} with a nebular covering fraction of {model.covering_fraction:g}, behind "
+            f"the {laws['attenuation']} law. The best fit is the least χ². Percentiles are of the posterior, "
+            "with priors flat in log age, E(B−V) and log mass. Non-detections enter as upper limits."
+        ),
+        "citations": _CITATIONS,
+    }

@@ -1,0 +1,207 @@
+"""The clusters of one knot together: their feedback, mass, age and share of the light."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth.clusters.apertures import circle_sums, clipped_mean
+from popsynth.clusters.fit import stored_search
+from popsynth.clusters.images import Image
+from popsynth.clusters.model import milky_way_extinction
+from popsynth.core.errors import InputError
+from popsynth.core.estimate import Estimate, derive
+from popsynth.core.result import Result
+from popsynth.core.seeds import random_stream
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.tables import numbers
+from popsynth.core.units import Array, value_in
+from popsynth.models import FEEDBACK_UNITS
+from popsynth.models.filters import MIN_COVERAGE, Filter, ab_magnitude
+from popsynth.models.imf import mass_conversion
+
+_DRAWS = (50, 1000)  # of each cluster: the most for a knot, the fewest for a huge catalogue
+_DRAWS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Knot:
+    """A circle on the sky. `radius` is an angle, or a length at the target."""
+
+    ra: u.Quantity
+    dec: u.Quantity
+    radius: u.Quantity = 1.25 * u.arcsec
+
+    def arcsec(self, result: Result) -> float:
+        """The radius on the sky."""
+        if not u.Quantity(self.radius).unit.is_equivalent(u.pc):
+            return float(value_in(self.radius, u.arcsec, "radius"))
+        meta = result.meta["clusters"]
+        radians = value_in(self.radius, u.Mpc, "radius") * (1 + meta["redshift"]) ** 2 / meta["distance_mpc"]
+        return float(np.degrees(radians) * 3600 * meta["magnification"] ** 0.5)
+
+
+def sum_clusters(
+    result: Result, knot: Knot | None = None, *, max_age: u.Quantity = 40 * u.Myr, seed: int = 0
+) -> Result:
+    """Feedback, mass and mass-weighted age of the clusters younger than `max_age`, in `knot` or in all.
+
+    Errors come from drawing every cluster from its own posterior. If `result` holds a stellar fit too, its
+    mass, converted to the clusters' IMF, and its age under the same cut are added for comparison.
+    """
+    table, cut = (
+        result.tables["clusters/table"].copy(copy_data=False),
+        float(value_in(max_age, u.Myr, "max_age")),
+    )
+    table["in_knot"] = _inside(table, knot, result) if knot else True
+    rows = np.flatnonzero(table["in_knot"] & table["fitted"])
+    ages = result.arrays["clusters/model/ages"].to_value(u.Myr)
+    formed = _mass_by_age(result, rows, seed) * (ages < cut)  # [best fit and draws, age]
+    if not rows.size:
+        formed[:] = np.nan
+
+    def estimate(values: Array, unit: Any) -> Estimate:
+        note = "no fitted cluster is in the knot" if not rows.size else f"no cluster is under {cut:g} Myr"
+        return Estimate(
+            values[0],
+            values[1:][np.isfinite(values[1:] + values[0])],
+            unit,
+            note=note * bool(np.isnan(values[0])),
+        )
+
+    mass = formed.sum(axis=1)
+    estimates = {
+        "clusters.knot.count": Estimate(rows.size),
+        "clusters.knot.mass": estimate(mass, u.Msun),
+        "clusters.knot.mass_weighted_age": estimate(formed @ ages / np.where(mass > 0, mass, np.nan), u.Myr),
+    }
+    for name, unit in FEEDBACK_UNITS.items():
+        if (path := f"clusters/model/feedback/{name}") in result.arrays:
+            estimates[f"clusters.feedback.{name}"] = estimate(formed @ np.asarray(result.arrays[path]), unit)
+    flags = {}
+    if "clusters.feedback.q_h" not in estimates:
+        flags["clusters.no_feedback"] = "No feedback tables match this grid's tracks, IMF and metallicity."
+    if "stars/components/mass" in result.arrays:
+        estimates |= _beside_spectroscopy(result, estimates["clusters.knot.mass"], cut)
+        if not knot:
+            flags["clusters.whole_catalogue"] = (
+                "The cluster sums cover the whole catalogue. If the spectra cover less, give [clusters.knot]."
+            )
+    where = knot and {
+        "ra": knot.ra.to_value(u.deg),
+        "dec": knot.dec.to_value(u.deg),
+        "radius_arcsec": knot.arcsec(result),
+    }
+    meta = result.meta["clusters"] | {"knot": where, "max_age_myr": cut}
+    return Result(estimates, tables={"clusters/table": table}, meta={"clusters": meta}, flags=flags)
+
+
+def light_fractions(result: Result, knot: Knot | None, totals: Mapping[str, float], seed: int = 0) -> Result:
+    """The clusters' share of the knot's light in each band of `totals`, its dereddened AB magnitudes."""
+    table, rng = result.tables["clusters/table"], random_stream(seed, "cluster light")
+    rows = np.array(table["fitted"]) & (_inside(table, knot, result) if knot else True)
+    mags, weights, best = (
+        result.arrays[f"clusters/{n}"][rows] for n in ("data/magnitudes", "data/weights", "best_magnitudes")
+    )
+    estimates = {}
+    for index, band in enumerate(result.meta["clusters"]["bands"]):
+        if np.isfinite(totals.get(band, np.nan)) and rows.any():
+            seen = weights[:, index] > 0  # an undetected cluster adds its best model, with a 100% error
+            shares = 10 ** (-0.4 * (np.where(seen, mags[:, index], best[:, index]) - totals[band]))
+            error = np.linalg.norm(shares * 0.921 / np.sqrt(np.where(seen, weights[:, index], 0.921**2)))
+            estimates[f"clusters.light_fraction.{band}"] = Estimate(
+                shares.sum(), rng.normal(shares.sum(), error, _DRAWS[1])
+            )
+    return Result(estimates)
+
+
+def image_totals(
+    images: Sequence[Image], knot: Knot, result: Result, ebv_mw: float = 0.0
+) -> dict[str, float]:
+    """AB magnitudes of all the light in the knot, above the clipped mean of each whole image."""
+    from astropy.coordinates import SkyCoord
+
+    totals = {}
+    for image in images:
+        if image.wcs:
+            x, y = image.wcs.world_to_pixel(SkyCoord([knot.ra], [knot.dec]))
+            radius = knot.arcsec(result) / image.pixel_scale
+            sky = clipped_mean(image.data.ravel()[None, :: image.data.size // 200_000 + 1])[0][0]
+            flux = (
+                circle_sums(image.data, x, y, radius)[0] - sky * np.pi * radius**2
+                if radius < 1000
+                else np.nan
+            )
+            if flux > 0:
+                totals[image.band.name] = (
+                    image.zero_point - 2.5 * np.log10(flux) - milky_way_extinction(image.band, ebv_mw)
+                )
+    return totals
+
+
+def spectrum_totals(spectra: Sequence[Spectrum], bands: Sequence[Filter]) -> dict[str, float]:
+    """AB magnitudes in the bands that a flux-calibrated spectrum covers. Masked pixels are bridged."""
+    totals = {}
+    for spectrum in spectra:
+        good = ~spectrum.mask
+        for band in bands:
+            seen = band.coverage((spectrum.edges[0][good], spectrum.edges[1][good]))
+            if not spectrum.normalised and seen > 0.9 and band.coverage(spectrum.edges) >= MIN_COVERAGE:
+                flux = np.interp(spectrum.wave, spectrum.wave[good], spectrum.flux[good])
+                totals[band.name] = float(ab_magnitude(band.weights(spectrum.edges) @ flux))
+    return totals
+
+
+def _inside(table: Table, knot: Knot, result: Result) -> np.ndarray:
+    from astropy.coordinates import angular_separation
+
+    if not {"ra", "dec"} <= set(table.colnames):
+        raise InputError(
+            "the clusters have no ra and dec, so none can be placed in the knot. Add those columns."
+        )
+    ra, dec = (numbers(table, name) * (table[name].unit or u.deg) for name in ("ra", "dec"))
+    return angular_separation(ra, dec, knot.ra, knot.dec) <= knot.arcsec(result) * u.arcsec
+
+
+def _mass_by_age(result: Result, rows: np.ndarray, seed: int) -> Array:
+    search, data = stored_search(result)
+    draws, rng = (
+        int(np.clip(_DRAWS_AT_ONCE / max(rows.size, 1), *_DRAWS)),
+        random_stream(seed, "cluster sums"),
+    )
+    ages, reddenings = result.arrays["clusters/model/magnitudes"].shape[:2]
+    formed = np.zeros((draws + 1) * ages)
+    for part in np.array_split(rows, rows.size * draws // _DRAWS_AT_ONCE + 1):
+        found = search.run(data[part], draws, rng)
+        slots = np.c_[found.cells[:, 0] // reddenings, found.drawn_ages] + ages * np.arange(draws + 1)
+        formed += np.bincount(
+            slots.ravel(), 10 ** np.c_[found.log_mass[:, 0], found.drawn_log_mass].ravel(), formed.size
+        )
+    return formed.reshape(draws + 1, ages)
+
+
+def _beside_spectroscopy(result: Result, cluster_mass: Estimate, cut: float) -> dict[str, Estimate]:
+    stars = result.meta["stars"]
+    ages, masses, owners = (
+        np.asarray(result.arrays[f"stars/components/{key}"]) for key in ("age", "mass", "population")
+    )
+    constant = np.array([population["history"] == "constant" for population in stars["populations"]])[
+        owners - 1
+    ]
+    young = masses * np.where(constant, np.minimum(cut / ages, 1), ages < cut)
+    total = young.sum(axis=1)
+    age = np.sum(young * np.where(constant, np.minimum(ages, cut) / 2, ages), axis=1) / np.where(
+        total > 0, total, np.nan
+    )
+    found = {"mass_weighted_age": Estimate(age[0], age[1:][np.isfinite(age[1:])], u.Myr)}
+    imfs = stars["imf"], result.meta["clusters"]["imf"]
+    if all(imf and imf.get("slopes") for imf in imfs):
+        total = total * mass_conversion(*imfs)
+        found["mass"] = Estimate(total[0], total[1:], u.Msun)
+    named = {f"clusters.knot.spectroscopic_{name}": value for name, value in found.items()}
+    if "mass" in found and total[0] > 0:
+        named["clusters.knot.mass_fraction"] = derive(lambda a, b: a / b, cluster_mass, found["mass"])
+    return named

@@ -1,0 +1,232 @@
+"""The magnitudes of a cluster of one solar mass, against age and reddening."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from astropy import units as u
+
+from popsynth.core.attenuation import TAU_PER_MAG, DustLaw, dust_k
+from popsynth.core.distance import luminosity_distance, sphere_area
+from popsynth.core.errors import InputError
+from popsynth.core.files import PathLike
+from popsynth.core.units import C_KMS, Array, value_in
+from popsynth.models import burst_feedback, load_grid
+from popsynth.models.filters import Filter, FilterLike, ab_magnitude, load_filter
+from popsynth.models.grid import Grid, locate
+from popsynth.models.nebular import nebular_continuum, nebular_lines
+from popsynth.models.yggdrasil import import_yggdrasil, is_yggdrasil, redshifted_bands
+
+EBV_STEP = 0.01
+MAX_EBV = 5.0
+DEFAULT_AGES = (1.0, 14000.0)  # Myr
+_COLOUR_STEP = 0.04  # mag: ages are subdivided until no colour changes by more between neighbours
+_MAX_SUBDIVISIONS = 6
+
+
+@dataclass(frozen=True)
+class ClusterModel:
+    """What is assumed of every cluster. docs/clusters.md explains each choice."""
+
+    grid: Grid | PathLike | Sequence[PathLike] = "padova"  # or Yggdrasil's native files
+    metallicity: float | None = None  # default: the grid's only one, or else 0.004
+    covering_fraction: float | None = None  # default: the one that the grid is fixed at, or else 0.5
+    attenuation: DustLaw = "calzetti00"
+    gas_attenuation: DustLaw | None = None  # default: "ccm89" beside "calzetti00", or else the stars' law
+    gas_ebv_ratio: float = 1 / 0.44  # E(B−V) of the gas over that of the stars: Calzetti et al. 2000
+    age: u.Quantity | None = None  # bounds; default: 1 Myr to 14 Gyr, as far as the grid reaches
+    ebv: tuple[float, float] = (0.0, 1.5)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.ebv[0] <= self.ebv[1] <= MAX_EBV:
+            raise InputError(f"ebv is {self.ebv}. Give [low, high] within 0–{MAX_EBV:g}.")
+        if self.covering_fraction is not None and not 0 <= self.covering_fraction <= 1:
+            raise InputError(f"covering_fraction is {self.covering_fraction}. Give a value from 0 to 1.")
+        if not 0 <= self.gas_ebv_ratio <= 10:
+            raise InputError(f"gas_ebv_ratio is {self.gas_ebv_ratio}. Give a value from 0 to 10.")
+
+    @cached_property
+    def loaded_grid(self) -> Grid:
+        """The grid itself."""
+        if isinstance(self.grid, Grid):
+            return self.grid
+        if isinstance(self.grid, str | Path) and not is_yggdrasil(self.grid):
+            return load_grid(self.grid)
+        return import_yggdrasil(self.grid)
+
+    @cached_property
+    def resolved(self) -> Any:
+        """The same with every default filled in."""
+        grid = self.loaded_grid
+        if grid.meta.get("history", "burst") != "burst":
+            raise InputError(f"{grid.name}: is not a grid of single bursts, as clusters are. Use another.")
+        fixed = grid.meta.get("covering_fraction")
+        if fixed is not None and self.covering_fraction not in (None, fixed):
+            raise InputError(
+                f"{grid.name}: holds only covering fraction {fixed:g}, not {self.covering_fraction:g}. "
+                "Leave covering_fraction out, or give Yggdrasil's file with covering fraction 0 as well."
+            )
+        defaults = {
+            "metallicity": float(grid.metallicities[0]) if grid.metallicities.size == 1 else 0.004,
+            "covering_fraction": 0.5 if fixed is None else fixed,
+            "gas_attenuation": "ccm89" if self.attenuation == "calzetti00" else self.attenuation,
+            "age": np.clip(DEFAULT_AGES, *_age_range(grid)) * u.Myr,
+        }
+        chosen = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return replace(self, grid=grid, **chosen)
+
+
+def _age_range(grid: Grid) -> tuple[float, float]:
+    """Where the grid has both spectra and feedback, if it has feedback."""
+    axes = [ages for ages in (grid.ages, grid.feedback_ages) if ages.size]
+    return max(ages[0] for ages in axes), min(ages[-1] for ages in axes)
+
+
+@dataclass(frozen=True)
+class _Emitter:
+    """Stars, gas continuum or gas lines, as one band sees them."""
+
+    flux: Array  # [grid age, wavelength]: what each wavelength adds to the band's F_ν, without dust
+    k: Array  # its attenuation in magnitudes per unit E(B−V) of the stars
+
+
+class ClusterSEDs:
+    """A model as seen through `bands` at a distance. Light is attenuated before the filter integral."""
+
+    def __init__(
+        self,
+        model: ClusterModel,
+        bands: Sequence[FilterLike],
+        distance: u.Quantity | None,
+        redshift: float = 0.0,
+        magnification: float = 1.0,
+    ) -> None:
+        self.model, self.grid = model.resolved, model.loaded_grid
+        self.bands = tuple(load_filter(band) for band in bands)
+        self.distance, self.redshift = luminosity_distance(redshift, distance), redshift
+        self._dilution = magnification / sphere_area(self.distance)
+        self._between = locate(self.grid.metallicities, self.model.metallicity, "metallicity")
+        self._emitters = self._from_magnitudes() if "bands" in self.grid.meta else self._from_spectra()
+
+    def table(self, ages: Array, ebv: Array) -> Array:
+        """AB magnitudes of one solar mass formed, as [age in Myr, reddening, band]."""
+        below, above, weight = locate(self.grid.ages, ages, "age")
+        flux, weight = self._fluxes(ebv), weight[:, None, None]
+        return ab_magnitude(np.maximum((1 - weight) * flux[below] + weight * flux[above], 1e-90))
+
+    def magnitudes(self, ages: Array, ebv: Array, masses: Array) -> Array:
+        """AB magnitudes [cluster, band] of clusters with these ages (Myr), reddenings and formed masses."""
+        below, above, weight = locate(self.grid.ages, ages, "age")
+        steps = EBV_STEP * np.arange(math.floor(np.max(ebv, initial=0) / EBV_STEP) + 2)
+        lower = (ebv / EBV_STEP).astype(int)
+        flux, weight, redder = self._fluxes(steps), weight[:, None], (ebv / EBV_STEP - lower)[:, None]
+        ends = [
+            ab_magnitude((1 - weight) * flux[below, e] + weight * flux[above, e]) for e in (lower, lower + 1)
+        ]
+        return (1 - redder) * ends[0] + redder * ends[1] - 2.5 * np.log10(masses)[:, None]
+
+    def axes(self) -> tuple[Array, Array]:
+        """The ages (Myr) and reddenings to search: the grid's ages, with more where colours change fast."""
+        low, high = self.model.ebv
+        ebv = np.linspace(low, high, math.ceil((high - low) / EBV_STEP - 1e-6) + 1)
+        young, old = np.resize(value_in(self.model.age, u.Myr, "age"), 2)
+        if young > old:
+            raise InputError(f"age is {self.model.age}. Give the lower bound first.")
+        inside = (self.grid.ages > young * 1.001) & (self.grid.ages < old / 1.001)
+        nodes = np.unique(np.r_[young, self.grid.ages[inside], old])
+        change = np.ptp(np.diff(self.table(nodes, ebv[:1])[:, 0], axis=0), axis=1)
+        parts = np.clip(np.ceil(change / _COLOUR_STEP), 1, _MAX_SUBDIVISIONS).astype(int)
+        finer = (np.geomspace(a, b, n + 1)[1:] for a, b, n in zip(nodes[:-1], nodes[1:], parts, strict=True))
+        return np.concatenate([nodes[:1], *finer]), ebv
+
+    def tabulated(self, name: str, ages: Array) -> Array:
+        """One of the grid's feedback tables per solar mass formed, or NaN if it lacks that one."""
+        if name not in self.grid.feedback:
+            return np.full(ages.size, np.nan)
+        return np.interp(ages, self.grid.feedback_ages, self._at_metallicity(self.grid.feedback[name]))
+
+    def feedback(self, ages: Array) -> dict[str, Array]:
+        """Per solar mass formed. Yggdrasil has no tables, but the built-in grid has its tracks and IMF."""
+        grid = load_grid("padova") if self.grid.meta.get("code") == "Yggdrasil" else self.grid
+        metallicity = self.model.metallicity
+        if not (grid.feedback and grid.metallicities[0] <= metallicity <= grid.metallicities[-1]):
+            return {}
+        return burst_feedback(
+            grid, np.clip(ages, grid.feedback_ages[0], grid.feedback_ages[-1]), metallicity, 1.0
+        )
+
+    def _fluxes(self, ebv: np.ndarray) -> Array:
+        per_band = [
+            sum(part.flux @ np.exp(-TAU_PER_MAG * np.outer(part.k, ebv)) for part in parts)
+            for parts in self._emitters
+        ]
+        return self._dilution * np.stack(per_band, axis=-1)
+
+    def _at_metallicity(self, values: np.ndarray) -> Array:
+        below, above, weight = self._between
+        return (1 - weight) * values[below].astype(float) + weight * values[above].astype(float)
+
+    def _emitter(self, gas: bool, light: Array, wave: Array, weights: Array) -> _Emitter:
+        seen, model = weights > 0, self.model
+        if not gas:
+            return _Emitter(light[:, seen] * weights[seen], dust_k(model.attenuation, wave[seen]))
+        k = model.gas_ebv_ratio * dust_k(model.gas_attenuation, wave[seen])
+        return _Emitter(model.covering_fraction * light[:, seen] * weights[seen], k)
+
+    def _from_spectra(self) -> list[list[_Emitter]]:
+        grid, stretch, metallicity = self.grid, 1 + self.redshift, self.model.metallicity
+        # Edges at the midpoints keep the flux of a line that fills one bin.
+        edges = np.r_[grid.wave[0], (grid.wave[1:] + grid.wave[:-1]) / 2, grid.wave[-1]]
+        stars, gas, lines = self._at_metallicity(grid.stellar), None, None
+        if grid.meta.get("nebular_lines"):
+            gas = None if grid.nebular is None else (edges, self._at_metallicity(grid.nebular))
+        elif self.model.covering_fraction:
+            if "q_h" not in grid.feedback:
+                raise InputError(
+                    f"{grid.name}: has no ionising photon rates, so no nebular emission. Import it with its "
+                    "feedback files, or set covering_fraction = 0."
+                )
+            q_h = self.tabulated("q_h", grid.ages)
+            gas, lines = nebular_continuum(metallicity, q_h), nebular_lines(grid.ages, metallicity, q_h)
+
+        def emitters(band: Filter) -> Iterator[_Emitter]:
+            weights = band.weights((stretch * edges[:-1], stretch * edges[1:]))
+            yield self._emitter(False, stars, grid.wave, weights / stretch)
+            if gas and (share := band.coverage(pixels := (stretch * gas[0][:-1], stretch * gas[0][1:]))):
+                wave = (gas[0][:-1] + gas[0][1:]) / 2
+                yield self._emitter(True, gas[1], wave, band.weights(pixels, 0) * share / stretch)
+            if lines:
+                yield self._emitter(True, lines[1], lines[0], band.line_weights(stretch * lines[0]))
+
+        return [list(emitters(band)) for band in self.bands]
+
+    def _from_magnitudes(self) -> list[list[_Emitter]]:
+        """Within a band, the dust acts on a spectrum drawn through the table's own bands."""
+        names, pivots = self.grid.meta["bands"], self.grid.wave
+        parts = [self._at_metallicity(part) for part in redshifted_bands(self.grid, self.redshift)]
+        emitters: list[list[_Emitter]] = []
+        for band in self.bands:
+            if band.name not in names:
+                raise InputError(
+                    f"{self.grid.name}: has no magnitudes in {band.name}, only in {', '.join(names)}. "
+                    "Leave that band out, or use a grid of spectra."
+                )
+            edges = np.geomspace(band.wave[0], band.wave[-1], 200)
+            wave, weights = np.sqrt(edges[1:] * edges[:-1]), band.weights((edges[:-1], edges[1:]))
+            to_f_nu = band.pivot**2 / (C_KMS * 1e13)
+            emitters.append([])
+            for index, part in enumerate(parts):
+                shape = np.exp([np.interp(wave, pivots, row) for row in np.log(np.maximum(part, 1e-30))])
+                light = shape * (part[:, names.index(band.name)] * to_f_nu / (shape @ weights))[:, None]
+                emitters[-1].append(self._emitter(bool(index), light, wave / (1 + self.redshift), weights))
+        return emitters
+
+
+def milky_way_extinction(band: Filter, ebv_mw: float) -> float:
+    """The band's foreground extinction in mag, for a source flat in F_ν (Cardelli et al. 1989, R_V = 3.1)."""
+    weights = band.throughput / band.wave
+    passed = np.trapezoid(weights * np.exp(-TAU_PER_MAG * ebv_mw * dust_k("ccm89", band.wave)), band.wave)
+    return -2.5 * math.log10(passed / np.trapezoid(weights, band.wave))

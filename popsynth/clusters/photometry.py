@@ -1,0 +1,254 @@
+"""From aligned images to a catalogue."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table, vstack
+
+from popsynth.clusters import apertures
+from popsynth.clusters.apertures import Aperture
+from popsynth.clusters.catalogue import LIMIT_SIGMA, MAG_PER_RELATIVE_ERROR, MAX_BANDS, Catalogue
+from popsynth.clusters.corrections import Correction, Sources, aperture_corrections
+from popsynth.clusters.detection import detect
+from popsynth.clusters.images import Image
+from popsynth.clusters.model import milky_way_extinction
+from popsynth.clusters.profiles import has_point_spread
+from popsynth.core.errors import InputError, unknown_name
+from popsynth.core.files import PathLike
+from popsynth.core.tables import numbers, read_table
+from popsynth.core.units import Array
+from popsynth.models.filters import builtin_name
+
+MATCH_RADIUS = 2.0  # pixels within which two positions are one source
+_RECENTRE_SNR = 10.0  # a fainter source would be drawn onto the noise, and come out too bright
+_MAX_MISALIGNMENT = 2.0  # pixels
+V_BAND = 5500.0  # Å
+
+
+@dataclass(frozen=True)
+class Photometry:
+    """Lengths are pixels of the reference image. The defaults are those of Sirressi et al. 2022."""
+
+    reference: str | None = None  # the band that is searched; default: the nearest to V
+    detect: bool = True
+    threshold: float = 3.0
+    min_area: int = 4
+    mesh: int = 15
+    radius: float = 4.0
+    annulus: tuple[float, float] = (5.0, 6.0)
+    recentre: float = 1.0  # the furthest that a source may move in each band
+    aperture_correction: Literal["auto", "measured", "tabulated"] = "auto"
+    error_floor: float = 0.05  # mag, added in quadrature
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.radius <= self.annulus[0] <= self.annulus[1] - 0.5 <= 200:
+            raise InputError(
+                f"radius {self.radius:g} and annulus {list(self.annulus)} do not nest. Give a radius of at "
+                "least 1 pixel, inside an annulus at least half a pixel wide and within 200 pixels."
+            )
+        if self.aperture_correction not in (methods := ("auto", "measured", "tabulated")):
+            raise InputError(unknown_name("aperture_correction", self.aperture_correction, methods))
+
+    def reference_index(self, images: Sequence[Image]) -> int:
+        """Which image is the reference."""
+        names = [image.band.name for image in images]
+        if not 0 < len(set(names)) == len(names) <= MAX_BANDS:
+            raise InputError(f"the images are in [{', '.join(names)}]. Give one a band, {MAX_BANDS} at most.")
+        if self.reference is None:
+            return int(
+                np.argmin([abs(np.log(image.band.pivot / V_BAND)) - _width(image) for image in images])
+            )
+        if (name := builtin_name(self.reference) or self.reference) not in names:
+            raise InputError(f"reference: {unknown_name('band', self.reference, names)}")
+        return names.index(name)
+
+    def aperture(self, image: Image, reference: Image) -> Aperture:
+        """In the pixels of `image`."""
+        return Aperture(self.radius, *self.annulus).scaled(reference.pixel_scale / image.pixel_scale)
+
+
+def measure_clusters(
+    images: Sequence[Image],
+    photometry: Photometry | None = None,
+    *,
+    positions: PathLike | Table | None = None,
+    ebv_mw: float = 0.0,
+) -> Catalogue:
+    """Detect sources in the reference image, and measure their total magnitudes in every image.
+
+    `positions` adds sources, by columns ra and dec (degrees) or x and y (reference pixels, from 0). They come
+    first, keep their other columns, and replace detections within two pixels.
+    """
+    options = photometry or Photometry()
+    index = options.reference_index(images)
+    reference = images[index]
+    table = _positions(reference, options, positions)
+    x, y = locate_sources(reference, np.array(table["x"]), np.array(table["y"]), options)
+    table["x"], table["y"] = x, y
+    if reference.wcs:
+        table["ra"], table["dec"] = (axis * u.deg for axis in _to_sky(reference, x, y))
+    table["concentration_index"] = concentration_index(
+        reference.data, x, y, options.aperture(reference, reference)
+    )
+
+    bands = [_measure_band(image, reference, x, y, options) for image in images]
+    corrections = aperture_corrections(bands, index, options.aperture_correction)
+    columns = [
+        _magnitudes(*pair, ebv_mw, options.error_floor) for pair in zip(bands, corrections, strict=True)
+    ]
+    meta = asdict(options) | {
+        "reference": reference.band.name,
+        "ebv_mw": ebv_mw,
+        "pixel_scale": reference.pixel_scale,
+        "images": {
+            band.image.band.name: {
+                "zero_point": band.image.zero_point,
+                "aperture_correction": asdict(correction),
+                "noise_factor": band.noise_factor,
+            }
+            for band, correction in zip(bands, corrections, strict=True)
+        },
+    }
+    mags, errors, limits = np.transpose(columns, (1, 2, 0))
+    return Catalogue(
+        tuple(i.band for i in images), mags, errors, limits, table, meta, _flags(images, corrections)
+    )
+
+
+def locate_sources(reference: Image, x: Array, y: Array, options: Photometry) -> tuple[Array, Array]:
+    """Centroids in the reference image, of the sources that have one within reach."""
+    sky = apertures.measure(reference.data, x, y, options.aperture(reference, reference)).sky
+    new_x, new_y = apertures.centroids(reference.data, x, y, sky)
+    near = np.maximum(np.abs(new_x - x), np.abs(new_y - y)) <= options.recentre
+    return np.where(near, new_x, x), np.where(near, new_y, y)
+
+
+def concentration_index(data: np.ndarray, x: Array, y: Array, aperture: Aperture) -> Array:
+    """The magnitude within 1 pixel less that within 3, as LEGUS defines it. Stars have the lowest."""
+    core, whole = (
+        apertures.measure(data, x, y, Aperture(r, aperture.inner, aperture.outer)).flux for r in (1, 3)
+    )
+    positive = (core > 0) & (whole > 0)
+    return 2.5 * np.log10(np.where(positive, whole, np.nan) / np.where(positive, core, 1))
+
+
+def transfer(reference: Image, image: Image, x: Array, y: Array) -> tuple[Array, Array]:
+    """Reference pixels as pixels of `image`: through the sky if both have coordinates, or else unchanged."""
+    if image is reference:
+        return x, y
+    if reference.wcs and image.wcs:
+        return image.wcs.world_to_pixel(reference.wcs.pixel_to_world(x, y))
+    if image.data.shape != reference.data.shape or not np.isclose(
+        image.pixel_scale, reference.pixel_scale, 1e-3
+    ):
+        raise InputError(
+            f"{image.name}: is not on the pixels of {reference.name}. Drizzle both onto one grid."
+        )
+    return x, y
+
+
+def _width(image: Image) -> float:
+    """A broad band goes deeper than a narrow one at the same wavelength."""
+    band = image.band
+    return float(np.trapezoid(band.throughput, band.wave) / band.throughput.max() / band.pivot)
+
+
+def _to_sky(image: Image, x: Array, y: Array) -> tuple[Array, Array]:
+    where = image.wcs.pixel_to_world(x, y).icrs
+    return where.ra.deg, where.dec.deg
+
+
+def _positions(reference: Image, options: Photometry, given: PathLike | Table | None) -> Table:
+    parts = []
+    if given is not None:
+        parts.append(
+            _given_positions(reference, Table(given) if isinstance(given, Table) else read_table(given))
+        )
+    if options.detect:
+        found = np.column_stack(detect(reference, options.threshold, options.min_area, options.mesh))
+        if parts and len(parts[0]):
+            from scipy.spatial import KDTree
+
+            found = found[KDTree(np.c_[parts[0]["x"], parts[0]["y"]]).query(found)[0] > MATCH_RADIUS]
+        parts.append(Table({"x": found[:, 0], "y": found[:, 1], "detected": np.ones(len(found), bool)}))
+    if not sum(map(len, parts)):
+        raise InputError(
+            f"{reference.name}: no sources were found or given. Lower the threshold, or add positions."
+        )
+    table = vstack([part for part in parts if len(part)])
+    table.meta = {"path": reference.name}
+    return table
+
+
+def _given_positions(reference: Image, table: Table) -> Table:
+    path = table.meta.get("path", "positions")
+    if reference.wcs and {"ra", "dec"} <= set(table.colnames):
+        from astropy.coordinates import SkyCoord
+
+        ra, dec = (numbers(table, name) * (table[name].unit or u.deg) for name in ("ra", "dec"))
+        x, y = reference.wcs.world_to_pixel(SkyCoord(ra, np.where(abs(dec) <= 90 * u.deg, dec, np.nan)))
+    else:
+        x, y = numbers(table, "x"), numbers(table, "y")
+    height, width = reference.data.shape
+    inside = (x > -0.5) & (x < width - 0.5) & (y > -0.5) & (y < height - 0.5)
+    if not inside.all():
+        row = np.flatnonzero(~inside)[0] + 1
+        raise InputError(
+            f"{path}: data row {row} is not a position on {reference.name}. Correct or remove it."
+        )
+    table["x"], table["y"], table["detected"] = x, y, np.zeros(len(table), bool)
+    return table
+
+
+def _measure_band(image: Image, reference: Image, x: Array, y: Array, options: Photometry) -> Sources:
+    aperture = options.aperture(image, reference)
+    factor = apertures.noise_factor(image, aperture)
+    x, y = (np.nan_to_num(axis, nan=-1e6) for axis in transfer(reference, image, x, y))
+    found = apertures.measure(image.data, x, y, aperture, image.rms)
+    if np.isnan(found.flux).all():
+        raise InputError(f"{image.name}: covers none of the sources. Check its coordinates, or leave it out.")
+    bright = np.flatnonzero(found.flux > _RECENTRE_SNR * factor * found.sky_error)
+    if image is not reference and options.recentre and bright.size:
+        shifts = np.array(apertures.centroids(image.data, x[bright], y[bright], found.sky[bright]))
+        shifts = np.nan_to_num(shifts - [x[bright], y[bright]])
+        common = np.median(shifts, axis=1, keepdims=True) * (bright.size >= 5)  # the faint ones share it
+        if np.hypot(*common) > _MAX_MISALIGNMENT:
+            raise InputError(
+                f"{image.name}: is {np.hypot(*common)[0]:.1f} pixels off {reference.name}. Align the images."
+            )
+        moves = np.repeat(common, x.size, axis=1)
+        moves[:, bright] = np.where(np.hypot(*(shifts - common)) <= options.recentre, shifts, common)
+        x, y = x + moves[0], y + moves[1]
+        found = apertures.measure(image.data, x, y, aperture, image.rms)
+    error = np.sqrt((factor * found.sky_error) ** 2 + np.maximum(found.flux, 1 / image.gain) / image.gain)
+    return Sources(image, aperture, x, y, found.flux, error, factor)
+
+
+def _magnitudes(band: Sources, correction: Correction, ebv_mw: float, floor: float) -> list[Array]:
+    zero_point = band.image.zero_point + correction.value - milky_way_extinction(band.image.band, ebv_mw)
+    detected = band.flux > LIMIT_SIGMA * band.error
+    flux = np.where(detected, band.flux, np.nan)
+    limit = np.where(~detected & (band.error > 0), LIMIT_SIGMA * band.error, np.nan)
+    error = np.sqrt((MAG_PER_RELATIVE_ERROR * band.error / flux) ** 2 + floor**2 + correction.error**2)
+    return [zero_point - 2.5 * np.log10(flux), error, zero_point - 2.5 * np.log10(limit)]
+
+
+def _flags(images: Sequence[Image], corrections: Sequence[Correction]) -> dict[str, Any]:
+    origins = [(image.band, correction.origin) for image, correction in zip(images, corrections, strict=True)]
+    flags = {}
+    if points := [band.name for band, origin in origins if origin == "tabulated"]:
+        flags["clusters.point_sources"] = (
+            f"The aperture corrections of {', '.join(points)} are a point source's, so resolved clusters "
+            "come out too faint. If yours are resolved, give each image's aperture_correction."
+        )
+    if others := [
+        band.name for band, origin in origins if origin == "measured" and not has_point_spread(band)
+    ]:
+        flags["clusters.wings"] = (
+            f"No encircled energies are tabulated for {', '.join(others)}; the light beyond 0.8″ (about 7%) "
+            "was taken from WFC3/UVIS."
+        )
+    return flags
