@@ -16,8 +16,8 @@ from popsynth.stars.observations import Observation
 from popsynth.stars.photometry import BandData, band_flux
 from popsynth.stars.search import Search
 
-_SIGNIFICANT = 11.8  # Δχ² of 3σ for two parameters: below it the kinematics stay as given
-_SETTLED = 0.01
+_SIGNIFICANT = 6.18  # Δχ² of 2σ for two parameters: below it the kinematics stay as given
+_SETTLED = 0.05
 _MAX_PASSES = 8
 
 
@@ -109,7 +109,7 @@ def find_best_fit(
         minima, solution = solve(likelihood, rng, None if previous is None else previous.minima)
         best = _on_pixels(problem, likelihood, minima[0], solution, motions)
         if model.fit_kinematics and kinematics is None:
-            motions = [_refined(best, s) for s in range(len(motions))]
+            motions = _refined(best)
         calibrated = not model.polynomial or (previous is not None and abs(previous.chi2 - best.chi2) < 0.05)
         if motions == best.kinematics and calibrated:
             break
@@ -128,11 +128,19 @@ def solve(
     return minima, likelihood.solutions(x, likelihood.evaluate(x, np.arange(len(x)))[3])
 
 
-def _refined(best: BestFit, s: int) -> Kinematics:
-    observation, start = best.problem.observations[s], best.kinematics[s]
-    reduced = max(float(np.mean(best.residuals[s] ** 2)), 1.0)
-    gain = _SIGNIFICANT * reduced if start == AT_REST else _SETTLED
-    return nuisance.refine_kinematics(best.light, observation.spectrum.select(observation.used), start, gain)
+def _refined(best: BestFit) -> list[Kinematics]:
+    return [
+        nuisance.refine_kinematics(
+            best.light,
+            o.spectrum.select(o.used),
+            start,
+            noise,
+            _SIGNIFICANT if start == AT_REST else _SETTLED,
+        )
+        for o, start, noise in zip(
+            best.problem.observations, best.kinematics, best.variance_scales(), strict=False
+        )
+    ]
 
 
 def _on_pixels(

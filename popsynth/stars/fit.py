@@ -14,7 +14,7 @@ from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import Array
 from popsynth.spectra.masks import MaskOptions
 from popsynth.stars.best_fit import BestFit, Problem, find_best_fit
-from popsynth.stars.flags import stellar_flags, unneeded_populations
+from popsynth.stars.flags import prior_only, stellar_flags, unneeded_populations
 from popsynth.stars.forward import ForwardModel, dilution
 from popsynth.stars.library import Library
 from popsynth.stars.model import Band, Population, StellarModel
@@ -28,7 +28,7 @@ MAX_SPECTRA = 20
 MAX_BANDS = 100
 MAX_REFITS = 2000
 _METHODS = {
-    "posterior": "Intervals come from the posterior, sampled by parallel tempering.",
+    "posterior": "Intervals come from the posterior, sampled by tempering.",
     "monte-carlo": "Intervals come from refits of the data with added noise.",
     "none": "No errors were computed.",
 }
@@ -115,6 +115,8 @@ def add_errors(
     elif errors == "monte-carlo":
         samples = refit_perturbed(best, variance_scale, refits, rng)
     result = summarise(best, samples, variance_scale)
+    if samples is not None and errors == "posterior":
+        result.meta["stars"]["prior_only"] = prior_only(best, samples)
     result.flags |= stellar_flags(best, samples, result, variance_scale, unneeded)
     if not best.problem.calibrated:
         result.flags["stars.normalised"] = (

@@ -1,5 +1,7 @@
 """What a user should know before trusting a stellar fit."""
 
+from itertools import product
+
 import numpy as np
 
 from popsynth.core.result import Result
@@ -19,22 +21,23 @@ _LABELS = {"age": "age", "metallicity": "metallicity", "ebv": "E(B−V)", "mass"
 
 
 def unneeded_populations(best: BestFit, variance_scale: Array, rng: np.random.Generator) -> list[int]:
-    """Those without which the others, refitted, do nearly as well."""
+    """The most populations that can go together while the others, refitted, do nearly as well."""
     likelihood, library = best.likelihood, best.likelihood.library
     empty = [p for p in range(library.count) if not best.solution.masses[0, best.solution.owners == p].any()]
     if library.model.is_mixture or len(library.mass_bounds) == 1:
         return empty
     likelihood.set_data([v[None] for v in likelihood.data], variance_scale, best.nuisance_vectors(False))
     search, count = Search(likelihood, rng), len(library.mass_bounds)
-    bounds = np.repeat(library.mass_bounds[None], count + 1, axis=0)
-    bounds[np.arange(count), np.arange(count)] = 0  # the last row keeps every population
-    starts = search.draw(count + 1, 12)
-    starts[:, :3] = best.minima[np.arange(3) % len(best.minima)]
-    cost = search.relax(starts, np.zeros(count + 1, int), mass_bounds=bounds, tolerance=0.1)[1].min(axis=1)
-    unneeded = (cost[:-1] - cost[-1] < _NEEDED)[library.mass_slots]
-    for group in library.interchangeable():  # the others can stand in for any one, so the faintest is meant
+    dropped = np.array(list(product((False, True), repeat=count))[:-1])  # the first row drops nothing
+    starts = search.draw(len(dropped), 8)
+    starts[:, :2] = best.minima[:2]
+    bounds = library.mass_bounds * ~dropped[..., None]
+    cost = search.relax(starts, np.zeros(len(dropped), int), mass_bounds=bounds, tolerance=0.3)[1].min(axis=1)
+    spare = np.flatnonzero(cost < cost[0] + _NEEDED)
+    unneeded = dropped[max(spare, key=lambda row: (dropped[row].sum(), -cost[row]))][library.mass_slots]
+    for group in library.interchangeable():  # the others can stand in for any one, so the faintest are meant
         light = np.sum([parts[group].sum(axis=1) / parts.sum() for parts in best.components], axis=0)
-        unneeded[group] = unneeded[group].any() & (light == light.min())
+        unneeded[group] = np.argsort(np.argsort(light)) < unneeded[group].sum()
     return sorted({*empty, *np.flatnonzero(unneeded).tolist()})
 
 
@@ -64,7 +67,7 @@ def stellar_flags(
                 f"The posterior has {samples.run.convergence}, so its intervals are rough. "
                 "Raise `effort`, or narrow the priors."
             )
-        if unmeasured := prior_only(best, samples):
+        if unmeasured := result.meta["stars"]["prior_only"]:
             flags["stars.prior_only"] = f"These only return their priors: {', '.join(unmeasured)}."
     return flags
 

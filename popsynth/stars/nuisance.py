@@ -10,7 +10,7 @@ from popsynth.stars.forward import Kinematics, RestSpectra
 
 MAX_VELOCITY = 600.0  # km/s
 MAX_BROADENING = 600.0  # km/s
-KINEMATIC_PRIOR = np.array([100.0, 150.0**2])  # Gaussian widths of the velocity and of its variance
+KINEMATIC_PRIOR = np.array([100.0, 100.0**2])  # Gaussian widths of the velocity and of its variance
 POLYNOMIAL_PRIOR = 0.1  # Gaussian width of each Legendre coefficient
 _STEP = np.array([5.0, 20.0**2])  # of the finite differences
 
@@ -28,38 +28,41 @@ def kinematic_derivatives(light: RestSpectra, spectrum: Spectrum, at: Kinematics
 
 
 def refine_kinematics(
-    light: RestSpectra, spectrum: Spectrum, start: Kinematics, min_gain: float
+    light: RestSpectra, spectrum: Spectrum, start: Kinematics, noise: float, min_gain: float
 ) -> Kinematics:
-    """The best velocity and broadening for these stars, or `start` if χ² falls by less than `min_gain`.
+    """The most probable velocity and broadening for these stars, or `start` if it is within `min_gain` in χ².
 
-    The continuum's level and shape are left free, so that only the lines count.
+    The continuum's level and shape are left free, so that only the lines count. Variances are scaled by
+    `noise`, and the prior applies: otherwise broadening would wash out the lines that the models get wrong.
     """
     model, derivatives = kinematic_derivatives(light, spectrum, start)
     if not model.any():
         return start
+    error = spectrum.error * np.sqrt(noise)
     shapes = np.vstack([np.ones(model.size), legendre_terms(spectrum.wave, spectrum.wave, 3)])
-    continuum = np.linalg.qr((shapes * model / spectrum.error).T)[0]
-    level = (spectrum.flux / spectrum.error**2) @ model / np.sum((model / spectrum.error) ** 2)
+    continuum = np.linalg.qr((shapes * model / error).T)[0]
+    level = (spectrum.flux / error**2) @ model / np.sum((model / error) ** 2)
 
-    def lines_only(fluxes: Array) -> Array:
-        whitened = fluxes / spectrum.error
-        return whitened - (whitened @ continuum) @ continuum.T
+    def with_prior(fluxes: Array, parameters: Array) -> Array:
+        whitened = fluxes / error
+        return np.hstack([whitened - (whitened @ continuum) @ continuum.T, parameters / KINEMATIC_PRIOR])
 
     def equations(x: Array, _: np.ndarray) -> tuple[Array, Array, Array]:
         at = Kinematics(*x[0])
         flux, slopes = (model, derivatives) if at == start else kinematic_derivatives(light, spectrum, at)
-        return normal_equations(
-            lines_only(level * flux - spectrum.flux)[None], lines_only(level * slopes)[None]
-        )
+        residuals = with_prior(level * flux[None] - spectrum.flux, x)
+        return normal_equations(residuals, with_prior(level * slopes, np.eye(2))[None])
 
-    shifts = np.linspace(-MAX_VELOCITY, MAX_VELOCITY, 17) - start.velocity
-    shifted = [np.interp(spectrum.wave * (1 - shift / C_KMS), spectrum.wave, model) for shift in [0, *shifts]]
-    scan = np.sum(lines_only(level * np.array(shifted) - spectrum.flux) ** 2, axis=1)
-    jump = shifts[np.argmin(scan[1:])] if scan[1:].min() < scan[0] - max(min_gain, 10) else 0.0
-    first = [start.velocity + jump, start.variance]
+    velocities = np.r_[start.velocity, np.linspace(-MAX_VELOCITY, MAX_VELOCITY, 17)]
+    points = np.column_stack([velocities, np.full(velocities.size, start.variance)])
+    shifted = np.interp(
+        np.outer(1 - (velocities - start.velocity) / C_KMS, spectrum.wave), spectrum.wave, model
+    )
+    scan = np.sum(with_prior(level * shifted - spectrum.flux, points) ** 2, axis=1)
+    first = points[np.argmin(scan) if scan.min() < scan[0] - max(min_gain, 10) else 0]
     bounds = [-MAX_VELOCITY, 0], [MAX_VELOCITY, MAX_BROADENING**2]
     found = minimise(equations, first, *bounds, tolerance=min_gain, max_steps=15)
-    return Kinematics(*found.x[0]) if found.cost[0] < scan[0] - min_gain else start
+    return Kinematics(*found.x[0].tolist()) if found.cost[0] < scan[0] - min_gain else start
 
 
 def variance_scale(residuals: Array) -> float:

@@ -34,7 +34,6 @@ class StellarPosterior:
         self._free = np.flatnonzero(likelihood.upper > likelihood.lower)
         self._loose = np.flatnonzero(~self._prior.fixed)
         self._fixed_masses = np.where(self._prior.fixed, library.mass_bounds[:, 0], 0.0)
-        self.dimensions = self._free.size + self._loose.size
 
         low, high = likelihood.lower[likelihood.scales], likelihood.upper[likelihood.scales]
         self._scaled = np.flatnonzero(high > low)
@@ -48,13 +47,18 @@ class StellarPosterior:
         ]
         self._constant = np.log(2 * self._stretch * _SCALE_CORE / np.array(area)).sum()
 
-        # Which coordinates belong to each population: the sampler also moves them on their own.
-        self.groups = np.array(
-            [
-                np.r_[np.isin(self._free, slots), self._loose == mass]
-                for slots, mass in zip(library.slots, library.mass_slots, strict=True)
-            ]
+    def points(self, x: Array) -> Array:
+        """Where candidates, with their best masses, lie in the cube."""
+        likelihood, first = self._likelihood, np.zeros(len(x), int)
+        points = (x - likelihood.lower)[:, self._free] / (likelihood.upper - likelihood.lower)[self._free]
+        angle = np.arcsinh((x[:, likelihood.scales] - self._centre)[:, self._scaled] / _SCALE_CORE)
+        points[:, self._free.size - self._scaled.size :] = (angle / self._stretch + 1) / 2
+        gram = likelihood.grams(x, first, derivatives=False)[0][:, ~likelihood.is_limit].sum(axis=1)
+        light = likelihood.evaluate(x, first)[3] * np.sqrt(
+            np.einsum("npp->np", gram) / likelihood.squares.sum()
         )
+        shared = light @ (likelihood.library.mass_slots[:, None] == self._loose)
+        return np.hstack([points, (np.maximum(shared, 1e-3) / _BRIGHTEST) ** (1 / _POWER)])
 
     def candidates(self, points: Array) -> Array:
         """The likelihood's parameters at these points."""

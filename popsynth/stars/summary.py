@@ -120,7 +120,7 @@ def _spectrum(
     observation, motion = best.problem.observations[s], best.kinematics[s]
     spectrum, moved = observation.spectrum, np.empty((0, 2))
     if samples is not None and best.likelihood.library.model.fit_kinematics:
-        moved = samples.nuisance[s][:, :2] * nuisance.KINEMATIC_PRIOR + [motion.velocity, motion.variance]
+        moved = samples.nuisance[s][:, :2] * nuisance.KINEMATIC_PRIOR
     estimates = {
         "flux_scale": Estimate(rows.scales[0, s], rows.scales[1:, s]),
         "velocity": Estimate(motion.velocity, moved[:, 0], KMS),

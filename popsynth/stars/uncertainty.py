@@ -8,6 +8,7 @@ from popsynth.core.units import Array
 from popsynth.inference.tempering import Tempered, sample_tempered
 from popsynth.stars.best_fit import BestFit, solve
 from popsynth.stars.likelihood import SCALE_PRIOR_DEGREES, Solutions
+from popsynth.stars.nuisance import KINEMATIC_PRIOR
 from popsynth.stars.posterior import StellarPosterior
 
 _REFIT_MEMBERS = 20
@@ -27,11 +28,11 @@ def sample_posterior(
 ) -> Samples:
     """Draw from the posterior, with the kinematics and calibration marginalised about the best fit."""
     likelihood = best.likelihood
-    vectors = best.nuisance_vectors(likelihood.library.model.fit_kinematics)
-    data = [vector[None] for vector in likelihood.data]
+    vectors, centred = _nuisance_and_data(best)
+    data = [vector[None] for vector in centred]
     likelihood.set_data(data, variance_scale, vectors)
     posterior = StellarPosterior(likelihood, rng)
-    run = sample_tempered(posterior, posterior.groups, rng, effort)
+    run = sample_tempered(posterior, posterior.points(best.minima), rng, effort)
     masses = run.extras[:, likelihood.library.mass_slots]
     solutions = likelihood.solutions(posterior.candidates(run.points), masses)
     return Samples(solutions, _coefficients(best, vectors, data, solutions, rng), run)
@@ -40,16 +41,25 @@ def sample_posterior(
 def refit_perturbed(best: BestFit, variance_scale: Array, count: int, rng: np.random.Generator) -> Samples:
     """Monte Carlo: add scaled noise to the data, and search each copy for its own global minimum."""
     likelihood = best.likelihood
-    vectors = best.nuisance_vectors(likelihood.library.model.fit_kinematics)
+    vectors, centred = _nuisance_and_data(best)
     data = [
         vector + np.sqrt(scale) * rng.standard_normal((count, vector.size)) * (not is_limit)
-        for vector, scale, is_limit in zip(likelihood.data, variance_scale, likelihood.is_limit, strict=True)
+        for vector, scale, is_limit in zip(centred, variance_scale, likelihood.is_limit, strict=True)
     ]
     widths = np.where(np.isfinite(likelihood.scale_width), likelihood.scale_width, 0)
     centres = widths * rng.standard_t(SCALE_PRIOR_DEGREES, (count, widths.size))
     likelihood.set_data(data, variance_scale, vectors, centres)
     solutions = solve(likelihood, rng, best.minima, members=_REFIT_MEMBERS)[1]
     return Samples(solutions, _coefficients(best, vectors, data, solutions, None))
+
+
+def _nuisance_and_data(best: BestFit) -> tuple[list[Array], list[Array]]:
+    """The nuisance vectors, and the data shifted so that the kinematic coefficients count from rest."""
+    moving = best.likelihood.library.model.fit_kinematics
+    vectors, data = best.nuisance_vectors(moving), list(best.likelihood.data)
+    for s, motion in enumerate(best.kinematics if moving else ()):
+        data[s] = data[s] + [motion.velocity, motion.variance] / KINEMATIC_PRIOR @ vectors[s][:2]
+    return vectors, data
 
 
 def _coefficients(

@@ -181,7 +181,9 @@ def run(settings: StarsSettings, state: RunState) -> Result:
     if settings.recovery:
         from popsynth.feedback.recovery import recovery_test
 
-        result |= recovery_test(**fit_arguments(settings, state), trials=settings.recovery, max_age=max_age)
+        errors = "posterior" if settings.errors == "none" else settings.errors
+        arguments = fit_arguments(settings, state)
+        result |= recovery_test(**arguments, errors=errors, trials=settings.recovery, max_age=max_age)
     return result
 
 

@@ -1,0 +1,99 @@
+"""How many populations the data ask for, and how much the feedback depends on the answer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth.core.errors import InputError
+from popsynth.core.estimate import Estimate
+from popsynth.core.result import Result
+from popsynth.feedback.stellar import stellar_feedback
+from popsynth.spectra.masks import MaskOptions
+from popsynth.stars import Band, StellarModel
+from popsynth.stars.comparison import fit_alike, standard_histories
+from popsynth.stars.fit import set_up
+
+_COMPARED = (
+    "stars.mass",
+    "feedback.q_h",
+    "feedback.p_wind",
+    "feedback.p_sn",
+    "feedback.e_wind",
+    "feedback.e_sn",
+)
+_DECISIVE = 0.95
+
+
+def compare_models(
+    spectra: Any,
+    redshift: float,
+    *,
+    distance: u.Quantity | None = None,
+    magnification: float = 1.0,
+    model: StellarModel = StellarModel(),
+    masks: MaskOptions = MaskOptions(),
+    photometry: Sequence[Band] = (),
+    histories: Mapping[str, StellarModel] | None = None,
+    max_age: u.Quantity = 40 * u.Myr,
+    seed: int = 0,
+) -> Result:
+    """Fit one, two and three bursts and a constant rate, or your own `histories`. Arguments as in `fit_stars`.
+
+    Gives the table `comparison/table`, `comparison.<history>.*`, and `meta["comparison"]["preferred"]`.
+    """
+    histories = standard_histories(model) if histories is None else histories
+    if len({(m.grid, m.max_snr) for m in histories.values()}) != 1 or any(
+        m.is_mixture for m in histories.values()
+    ):
+        raise InputError("compare histories that share one grid and S/N cap, and that are not free.")
+    fits = fit_alike(
+        {
+            n: set_up(spectra, redshift, distance, magnification, m, masks, photometry)
+            for n, m in histories.items()
+        },
+        seed,
+    )
+    evidence = np.array([fit["stars.log_evidence"].best for fit in fits.values()])
+    evidence -= evidence.max()
+    probability = np.exp(evidence) / np.exp(evidence).sum()
+    preferred = list(fits)[int(np.argmax(evidence))]
+
+    found, rows = Result(), []
+    for (name, fit), relative, chance in zip(fits.items(), evidence, probability, strict=True):
+        if "stars.mass" in fit:
+            fit |= stellar_feedback(fit, max_age)
+        values = {key: fit[f"stars.{key}"] for key in ("chi2", "dof", "bic")}
+        values |= {"log_evidence": Estimate(relative), "probability": Estimate(chance)}
+        row: dict[str, Any] = {"history": name} | {key: value.best for key, value in values.items()}
+        for full_name in filter(fit.__contains__, _COMPARED):
+            key, estimate = full_name.partition(".")[2], fit[full_name]
+            values[key] = estimate
+            for suffix, number in (("", estimate.median), ("_low", estimate.low), ("_high", estimate.high)):
+                row[key + suffix] = number * estimate.unit
+        stars = fit.meta["stars"]
+        rows.append(
+            row
+            | {"converged": stars["convergence"]["converged"], "prior_only": " ".join(stars["prior_only"])}
+        )
+        found.estimates |= {f"comparison.{name}.{key}": value for key, value in values.items()}
+        if not stars["convergence"]["converged"]:
+            found.flags[f"comparison.{name}.not_converged"] = f"The posterior of {name} did not converge."
+    found.tables["comparison/table"] = Table(rows)
+    rivals = [
+        name
+        for name, chance in zip(fits, probability, strict=True)
+        if 1 - _DECISIVE < chance and name != preferred
+    ]
+    verdict = f"The evidence prefers {preferred}, with probability {probability.max():.2f}"
+    found.flags["comparison.preferred"] = verdict + (
+        f"; it does not rule out {', '.join(rivals)}." if rivals else "."
+    )
+    method = (
+        "Histories were compared by their Bayesian evidence, with equal prior odds and the noise scales of the "
+        "best-fitting one."
+    )
+    found.meta["comparison"] = {"preferred": preferred, "method": method}
+    return found
