@@ -49,8 +49,8 @@ def constant_rate_grid(grid: Grid) -> Grid:
     stellar = _running_mean(grid.ages, grid.stellar)
     native_uv = None
     if grid.native_uv is not None:
-        native = _running_mean(grid.ages, grid.stellar * grid.native_uv)
-        native_uv = np.divide(native, stellar, out=np.ones_like(stellar), where=stellar > 0)
+        native_uv = grid.stellar * grid.native_uv  # worked on in place: cubes are slow to allocate
+        np.divide(_running_mean(grid.ages, native_uv), stellar, out=native_uv, where=stellar > 0)
     return replace(
         grid,
         name=f"{grid.name}, constant rate",

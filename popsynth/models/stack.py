@@ -68,4 +68,5 @@ def _shared_ages(axes: Sequence[Array], name: str) -> Array:
         raise InputError(
             f"{name}: the metallicities have no range of ages in common. Import them separately."
         )
-    return max((axis[(axis >= start) & (axis <= end)] for axis in axes), key=len)
+    finest = max((axis[(axis >= start) & (axis <= end)] for axis in axes), key=len)
+    return np.union1d(finest, [start, end])
