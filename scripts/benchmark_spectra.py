@@ -136,7 +136,7 @@ def main() -> None:
         extract(*arguments.extract)
         return
     print("| Job | Pixels | popsynth (ms) | ns a pixel | Peer (ms) | Ratio |\n|---|---|---|---|---|---|")
-    for pixels in (3_000, 30_000, 300_000, 3_000_000):
+    for pixels in (3_000, 30_000, 300_000):
         resample(pixels)
     with tempfile.TemporaryDirectory() as folder:
         read(Path(folder))

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from itertools import compress
 
 import numpy as np
 from astropy import units as u
@@ -32,22 +33,23 @@ def parse_text_table(text: str, name: str) -> Table:
     `meta["comments"]` holds comment and title lines. `meta["names_from_comment"]` says that the names
     came from a comment, which may have been mere prose with the right number of words.
     """
-    rows: list[Line] = []
+    lines = text.splitlines()
+    is_row = np.ones(len(lines), bool)
     comments: list[Line] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        if content := line.lstrip(_RULE):
-            if content[0] not in _COMMENT_MARKS or content.startswith("#N/A"):
-                rows.append((number, line))
-            elif (comment := content.lstrip(_COMMENT_MARKS)).strip(_RULE + _COMMENT_MARKS):
-                comments.append((number, comment.strip()))
-    separator, pattern = _layout(rows, name)
-    start = next(i for i, (_, line) in enumerate(rows) if _is_data(_cells(line, separator), pattern))
-    titles, rows = rows[:start], rows[start:]
-    above = sorted(titles + [comment for comment in comments if comment[0] < rows[0][0]])
+    for index in [i for i, line in enumerate(lines) if not "0" <= line.lstrip() < ":"]:  # no digit first
+        content = lines[index].lstrip(_RULE)
+        is_row[index] = content[:1] not in _COMMENT_MARKS or content.startswith("#N/A")
+        if not is_row[index] and content.strip(_RULE + _COMMENT_MARKS):
+            comments.append((index + 1, content.lstrip(_COMMENT_MARKS).strip()))
+    rows, row_numbers = list(compress(lines, is_row.tolist())), np.flatnonzero(is_row) + 1
+    separator, pattern = _layout(rows[-_SAMPLE_ROWS:], name)
+    start = next(i for i, line in enumerate(rows) if _is_data(_cells(line, separator), pattern))
+    titles = list(zip(row_numbers[:start].tolist(), rows[:start], strict=True))
+    above = sorted(titles + [comment for comment in comments if comment[0] < row_numbers[start]])
     header, in_comment = _header(above, titles, separator, len(pattern), name)
 
     columns = []
-    for index, values in enumerate(_values(rows, separator, len(pattern), name)):
+    for index, values in enumerate(_values(rows[start:], row_numbers[start:], separator, len(pattern), name)):
         label, unit = header[index] if header else ("", "")
         if label or values.dtype.kind != "f" or not np.isnan(values).all():
             columns.append(Column(values, label or f"col{index + 1}", unit=parse_unit(unit), copy=False))
@@ -68,10 +70,10 @@ def _cells(line: str, separator: str | None) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
-def _layout(rows: list[Line], name: str) -> tuple[str | None, tuple[bool, ...]]:
+def _layout(rows: list[str], name: str) -> tuple[str | None, tuple[bool, ...]]:
     """The separator (None for spaces), and which cells of a typical row are numbers."""
     for separator in (";", "\t", "|", ",", None):
-        sample = [_cells(line, separator) for _, line in rows[-_SAMPLE_ROWS:]]
+        sample = [_cells(line, separator) for line in rows]
         sample = [cells for cells in reversed(sample) if any(map(_IS_NUMBER, cells))]
         if not sample:
             continue
@@ -148,13 +150,15 @@ def _described_column(description: str) -> tuple[str, str]:
     return re.split(r",|\s\s|\s*[\[(]", description)[0], (unit[1] or unit[2]) if unit else ""
 
 
-def _values(rows: list[Line], separator: str | None, width: int, name: str) -> list[np.ndarray]:
+def _values(
+    rows: list[str], row_numbers: np.ndarray, separator: str | None, width: int, name: str
+) -> list[np.ndarray]:
     try:
-        numbers = np.loadtxt([line for _, line in rows], delimiter=separator, comments=None, ndmin=2)
+        numbers = np.loadtxt(rows, delimiter=separator, comments=None, ndmin=2)
         return list(np.ascontiguousarray(numbers.T))
     except ValueError:  # there is text, an empty cell or a fault: go cell by cell
-        table = [_cells(line, separator) for _, line in rows]
-    for (number, _), cells in zip(rows, table, strict=True):
+        table = [_cells(line, separator) for line in rows]
+    for number, cells in zip(row_numbers, table, strict=True):
         if len(cells) < width or any(cells[width:]):
             raise InputError(
                 f"{name}: line {number} has {len(cells)} values where others have {width}. "

@@ -1,36 +1,33 @@
 """From archive files to a spectrum that is ready to fit."""
 
-from popsynth.spectra import instruments
-from popsynth.spectra.binning import rebin
-from popsynth.spectra.coaddition import coadd
-from popsynth.spectra.cos import read_cos_lsf
-from popsynth.spectra.cube import open_cube
-from popsynth.spectra.extraction import extract_spectrum, make_aperture
-from popsynth.spectra.flux_check import aperture_flux, check_flux
-from popsynth.spectra.lya import fit_lya, rectify
-from popsynth.spectra.lya_fit import LyaOptions
-from popsynth.spectra.masks import MaskOptions, automatic_masks
-from popsynth.spectra.noise import estimate_errors, rescale_errors
-from popsynth.spectra.reading import read_spectrum
-from popsynth.spectra.wolf_rayet import measure_wolf_rayet
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "LyaOptions",
-    "MaskOptions",
-    "aperture_flux",
-    "automatic_masks",
-    "check_flux",
-    "coadd",
-    "estimate_errors",
-    "extract_spectrum",
-    "fit_lya",
-    "instruments",
-    "make_aperture",
-    "measure_wolf_rayet",
-    "open_cube",
-    "read_cos_lsf",
-    "read_spectrum",
-    "rebin",
-    "rectify",
-    "rescale_errors",
-]
+# Imported on first use, so that a run pays only for what it does.
+_MODULES = {
+    "binning": ["rebin"],
+    "coaddition": ["coadd"],
+    "cos": ["read_cos_lsf"],
+    "cube": ["open_cube"],
+    "extraction": ["extract_spectrum", "make_aperture"],
+    "flux_check": ["aperture_flux", "check_flux"],
+    "lya": ["fit_lya", "rectify"],
+    "lya_fit": ["LyaOptions"],
+    "masks": ["MaskOptions", "automatic_masks"],
+    "noise": ["estimate_errors", "rescale_errors"],
+    "reading": ["read_spectrum"],
+    "wolf_rayet": ["measure_wolf_rayet"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted([*_HOMES, "instruments"])
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'popsynth.spectra' has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -91,6 +91,8 @@ def from_table(table: Table, options: ReadOptions) -> list[Stored]:
         stored.mask = _flagged(stored, row, options.good_flag)
         used = ", ".join(f"{role} from {column.name!r}" for role, column in columns.items())
         stored.notes.insert(0, f"Columns: {used}.")
+        if by_position and len(table.colnames) > len(columns):
+            stored.flags["columns"] = f"Its columns have no known names, and were taken in order: {used}."
         if "norm" in table.colnames and "norm" not in {column.name for column in columns.values()}:
             first = numbers(table, "norm").flat[0]
             stored.flags["norm"] = (

@@ -96,14 +96,15 @@ class Cube:
             }
         to_cgs = self.axis.flux[indices]
         flux = layers.pop("flux") * to_cgs
-        mask, error = ~np.isfinite(flux), np.ones(flux.shape)
+        mask, error = ~np.isfinite(flux), np.ones_like(flux)
         for kind, values in layers.items():
             if kind in _ERROR_POWERS:
                 mask |= ~((values > 0) & np.isfinite(values))
                 error = np.where(mask, 1.0, values) ** _ERROR_POWERS[kind] * (to_cgs * self.error_scale)
             else:
                 mask |= values != 0
-        flux[mask], error[mask] = 0.0, 1.0
+        if mask.any():
+            flux[mask], error[mask] = 0.0, 1.0
         return Block(rows, columns, self.axis.wave[indices], flux, error, mask)
 
     def blocks(
@@ -121,13 +122,15 @@ class Cube:
         height, width = self.shape
         strip = np.empty((rows.stop - rows.start, width), layer.dtype)
         values = np.empty((planes.size, len(strip), columns.stop - columns.start), layer.dtype)
-        for index in np.argsort(planes).tolist():
-            file.seek(layer.offset + (int(planes[index]) * height + rows.start) * width * strip.itemsize)
-            if file.readinto(strip.view(np.uint8)) != strip.nbytes:
+        starts = layer.offset + (planes * height + rows.start) * width * strip.itemsize
+        buffer, wanted = strip.view(np.uint8), strip[:, columns]
+        for start, index in sorted(zip(starts.tolist(), range(planes.size), strict=True)):
+            file.seek(start)
+            if file.readinto(buffer) != strip.nbytes:
                 raise EOFError("the data end early")
-            values[index] = strip[:, columns]
+            values[index] = wanted
         with np.errstate(invalid="ignore"):  # signalling NaNs
-            numbers = np.ascontiguousarray(values.transpose(1, 2, 0), dtype=float)
+            numbers = values.astype(float).transpose(1, 2, 0)
         return numbers if (layer.scale, layer.zero) == (1, 0) else numbers * layer.scale + layer.zero
 
     def __repr__(self) -> str:
@@ -166,8 +169,10 @@ def open_cube(path: PathLike, **options: Any) -> Cube:
         stored.customary_medium = axis.customary_medium
         add_header(stored, merged_header(hdus, flux))
         shape, wcs = flux.shape[1:], WCS(flux.header, naxis=2)
-    if stored.flux_unit is not None and is_flux_density(stored.flux_unit * u.sr):  # a surface brightness
-        stored.flux_unit = u.Unit(stored.flux_unit * wcs.proj_plane_pixel_area().to(u.sr))
+    unit = stored.flux_unit
+    known = unit is not None and not isinstance(unit, u.UnrecognizedUnit)
+    if known and not is_flux_density(unit) and is_flux_density(unit * u.sr):  # a surface brightness
+        stored.flux_unit = u.Unit(unit * wcs.proj_plane_pixel_area().to(u.sr))
     if stored.flux_unit is None and settings.flux_unit is None and not settings.normalised:
         raise InputError(f"{path}: does not give its flux unit (BUNIT). Give flux_unit.")
     spectrum = interpret(stored, settings)

@@ -15,7 +15,6 @@ from popsynth.spectra.cube import BLOCK_VOXELS, Cube
 COS_RADIUS = 1.25  # arcseconds
 _MAX_MISSING = 0.02  # of the aperture's weight, before a plane is masked
 _RINGS = 250  # nested discs that make up the vignetted aperture
-_MARGIN = 0.6  # of the radius, around the aperture in its picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +112,14 @@ def extract_spectrum(
     cube: Cube, position: Any, radius: u.Quantity | str | None = None, vignetting: bool | None = None
 ) -> Spectrum:
     """The flux inside an aperture (see `make_aperture`), with each spaxel weighted by its exact overlap."""
-    return extract_with_image(cube, make_aperture(position, radius, vignetting))[0]
+    return extract_with_image(cube, make_aperture(position, radius, vignetting), 0.0)[0]
 
 
-def extract_with_image(cube: Cube, aperture: Aperture) -> tuple[Spectrum, Footprint, Array]:
-    """The spectrum, where it was taken, and the cube's mean image there."""
-    footprint = aperture.place(cube.wcs, cube.shape, str(cube.path), _MARGIN * aperture.radius)
+def extract_with_image(
+    cube: Cube, aperture: Aperture, margin: float = 0.6
+) -> tuple[Spectrum, Footprint, Array]:
+    """The spectrum, where it was taken, and the cube's mean image there, to `margin` radii around it."""
+    footprint = aperture.place(cube.wcs, cube.shape, str(cube.path), margin * aperture.radius)
     weights = footprint.weights.ravel()
     count = cube.axis.wave.size
     flux, variance, missing = np.zeros((3, count))

@@ -23,7 +23,7 @@ from popsynth.spectra.masks import automatic_masks, in_ranges
 from popsynth.spectra.noise import error_factor, estimate_errors, with_error_factor
 from popsynth.spectra.stored import ReadOptions, Stored, frame_stretch, interpret, typical, width_quantity
 
-MAX_SOURCES = 1000
+MAX_SOURCES = 300
 _PLAUSIBLE_SNR = (1e-3, 1e9)
 _LEVEL_TOLERANCE = 0.1  # between an exposure and the coadd
 _LSF_OVERHANG = 60.0  # Å by which a spectrum may pass its LSF tables
@@ -159,7 +159,10 @@ def _with_errors(
         )
     spectrum = spectrum.replace(name=Path(stored.name).name)
     if not spectrum.has_errors:
-        flags["errors"] = "It has no errors, so they were estimated from the scatter of its flux."
+        flags["errors"] = (
+            "No errors were found, so they were estimated from the scatter of the flux. "
+            'If a column holds them, name it: columns = { error = "…" }.'
+        )
         return estimate_errors(spectrum.replace(name=stored.name)).replace(name=spectrum.name)
     snr = typical(spectrum.flux[~spectrum.mask]) / typical(spectrum.error[~spectrum.mask])
     if not _PLAUSIBLE_SNR[0] < snr < _PLAUSIBLE_SNR[1]:

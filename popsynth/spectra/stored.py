@@ -154,7 +154,9 @@ def typical(values: Array) -> float:
 
 def is_flux_density(unit: u.UnitBase | None) -> bool:
     """Whether `unit` converts to F_λ."""
-    return unit is not None and unit.is_equivalent(FLAM, u.spectral_density(1 * u.um))
+    return unit is not None and (
+        unit.is_equivalent(FLAM) or unit.is_equivalent(FLAM, u.spectral_density(1 * u.um))
+    )
 
 
 def _settle(stored: Stored, key: str, in_file: Any, given: Any) -> Any:

@@ -32,7 +32,9 @@ def test_real_masks(data):
     np.testing.assert_array_equal(read_spectrum(path).mask, fits.getdata(path)["MASK"] == 0)
     path = data / "fuv/M83-8_preprocess.txt"
     _, flux, error = np.loadtxt(path, skiprows=1).T  # splined across its gaps, down to 1e-57
-    np.testing.assert_array_equal(read_spectrum(path).mask, (error == 99) | (np.abs(flux) < 1e-20))
+    np.testing.assert_array_equal(
+        read_spectrum(path).mask, (error == 99) | ((np.abs(flux) < 1e-20) & (error < 1e-16))
+    )
     path = data / "fuv/haro11_knot_c.txt.gz"
     wave, flux, error, dq = np.loadtxt(path).T
     spectrum = read_spectrum(path, instrument="cos")
