@@ -151,6 +151,10 @@ def _from_image(hdus: fits.HDUList, hdu: Any, name: str, options: ReadOptions) -
     for band in range(1, len(data)):
         if str(hdu.header.get(f"BANDID{band + 1}", "")).lower().startswith(("sigma", "error")):
             layers["error"] = data[band]
+    if len(axis.waves) not in (1, data.shape[1]):
+        raise InputError(
+            f"{name}: describes {len(axis.waves)} apertures but has {data.shape[1]} rows. Cut it with scopy."
+        )
     pieces = []
     for row in range(data.shape[1]):
         wave = axis.waves[min(row, len(axis.waves) - 1)]

@@ -132,6 +132,9 @@ def test_orders_are_joined_and_objects_are_not(tmp_path):
     with pytest.raises(InputError, match="row = 1"):
         read_spectrum(objects)
     assert read_spectrum(objects, row=2, medium="vacuum").wave[0] == 5003
+    fits.writeto(tmp_path / "c.fits", FLUX, fits.getheader(objects))  # one row cut out, but which?
+    with pytest.raises(InputError, match="2 apertures but has 1 rows"):
+        read_spectrum(tmp_path / "c.fits")
 
 
 def test_eso_table_with_one_row(tmp_path):
