@@ -12,9 +12,11 @@ _HOMES = {
     "Result": "core.result",
     "Spectrum": "core.spectrum",
     "Target": "workflow.target",
+    "batch": "workflow.batch",
     "plot": "plots",
     "read_result": "core.result",
     "read_target": "workflow.target_file",
+    "report": "workflow.report",
     "run": "workflow.runner",
 }
 __all__ = sorted(_HOMES)

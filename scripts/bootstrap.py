@@ -1,8 +1,8 @@
 """Set up .venv in this checkout, if need be, and run something in it. Needs only Python 3.11 or later.
 
-    python3 scripts/bootstrap.py demo      any popsynth command, with its arguments
-    python3 scripts/bootstrap.py test      the tests; further arguments go to pytest
-    python3 scripts/bootstrap.py lint      ruff, mypy and the import-direction check
+python3 scripts/bootstrap.py demo      any popsynth command, with its arguments
+python3 scripts/bootstrap.py test      the tests; further arguments go to pytest
+python3 scripts/bootstrap.py lint      ruff, mypy and the import-direction check
 """
 
 from __future__ import annotations

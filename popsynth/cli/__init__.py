@@ -3,6 +3,7 @@
 Commands import their work when they run, so that `popsynth --help` loads neither NumPy nor astropy.
 """
 
+import io
 import os
 import sys
 
@@ -10,15 +11,15 @@ from popsynth.core.errors import InputError
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run one command, and exit with 0 on success or 2 on bad input."""
-    # Runs use one BLAS thread anyway; this saves starting the others.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    """Run one command. The exit status is 0 on success, 2 on bad input, and 1 if part of a batch failed."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # runs use one anyway; this saves starting the rest
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Windows pipes have no α or ☉
     from popsynth.cli.app import app
+    from popsynth.cli.printing import say
 
     try:
         app(arguments, prog_name="popsynth")
     except InputError as error:
-        from popsynth.cli.printing import printable
-
-        print(f"popsynth: {printable(error)}", file=sys.stderr)
+        say(f"popsynth: {error}")
         sys.exit(2)

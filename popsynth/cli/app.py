@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from popsynth import __version__
-from popsynth.cli import results, targets
+from popsynth.cli import feedback, grid, maps, results, targets
 
 # Without rich's help and tracebacks, which double the time to start.
 app = typer.Typer(
@@ -32,5 +32,7 @@ def _options(
     """Stellar populations, feedback and outflows of starbursts. Start with: popsynth demo -o demo"""
 
 
-for command in (targets.check, targets.fit, results.show):
+_RUNNING = (targets.demo, targets.init, targets.check, targets.fit, targets.batch)
+for command in (*_RUNNING, results.show, results.plot, results.report, feedback.feedback, maps.maps):
     app.command()(command)
+app.add_typer(grid.app, name="grid")

@@ -1,23 +1,73 @@
-"""Results in the terminal."""
+"""Results in the terminal, as plain text: nothing that a user wrote is read as markup."""
 
 import json
+import shutil
 import sys
+import textwrap
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from popsynth.core.result import Result
 
+_MAX_TABLE_ROWS = 20
+
 
 def print_result(result: "Result", as_json: bool = False) -> None:
-    """Print a summary for people, or one strict JSON object for programs."""
-    print(json.dumps(result.summary(), allow_nan=False, indent=1) if as_json else repr(result))
+    """Print a summary for people, or one strict JSON object for programs, with the flags on stderr."""
+    if as_json:
+        print(json.dumps(result.summary(), allow_nan=False, indent=1))
+        for flag in result.flags.values():
+            say(f"! {flag}")
+        return
+    from popsynth.workflow import layout
+    from popsynth.workflow.markup import as_text
+
+    if run := result.meta.get("run"):
+        print(printable(f"{run['name']}, at z = {run['redshift']:.6g}"))
+    if any(estimate.samples.size or estimate.limit for estimate in result.values()):
+        print(layout.LEGEND)
+    across = max((_width() - 28) // 22, 3)
+    for area in layout.areas(result):
+        heading(f"{layout.TITLES.get(area, area)} ({area}.*)")
+        if area == "feedback" and "method" in result.meta.get(area, {}):
+            print_sentences([result.meta[area]["method"]])  # it says which stars the sums include
+        parts = [as_text(block) for block in layout.estimate_blocks(result, area, across)]
+        for path, table in result.tables.items():
+            if path.startswith(f"{area}/"):
+                text = as_text(layout.table_block(table, _MAX_TABLE_ROWS))
+                fits = len(table) <= _MAX_TABLE_ROWS and max(map(len, text.splitlines())) <= _width()
+                parts.append(text if fits else f"The table {path} has {len(table)} rows.")
+        print(printable(textwrap.indent("\n\n".join(parts), "  ")))
+        print_sentences(layout.unknowns(result, area))
+    if result.flags:
+        heading("Read before trusting these numbers")
+        print_sentences(result.flags.values(), "! ")
+
+
+def heading(text: str) -> None:
+    """Start a section, in bold at a terminal."""
+    print(f"\n\033[1m{printable(text)}\033[0m" if sys.stdout.isatty() else f"\n{printable(text)}")
+
+
+def print_sentences(sentences: Iterable[str], bullet: str = "") -> None:
+    """Print each as an indented paragraph."""
+    indents = {"initial_indent": f"  {bullet}", "subsequent_indent": "    "}
+    wrapper = textwrap.TextWrapper(_width(), break_long_words=False, break_on_hyphens=False, **indents)
+    for sentence in sentences:
+        print(wrapper.fill(printable(sentence)))
 
 
 def say(message: str) -> None:
     """Tell the user something, outside the output that a program may be reading."""
+    sys.stdout.flush()
     print(printable(message), file=sys.stderr)
 
 
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that a name cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def _width() -> int:
+    return min(shutil.get_terminal_size((110, 24)).columns, 140)

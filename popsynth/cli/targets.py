@@ -1,5 +1,7 @@
-"""The commands that start from a target file."""
+"""The commands that start from target files."""
 
+import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -7,32 +9,125 @@ import typer
 
 import popsynth
 from popsynth.cli.options import AsJson, Overwrite
-from popsynth.cli.printing import print_result, say
+from popsynth.cli.printing import heading, print_result, print_sentences, printable, say
+from popsynth.core.errors import InputError
 
 TargetFile = Annotated[Path, typer.Argument(metavar="TARGET.toml", help="The target file.")]
 
 
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where it goes.")] = Path(
+        "demo"
+    ),
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate a starburst knot, and fit it."""
+    from popsynth.workflow.demo import NOTICE, run_demo, truth_and_fit
+    from popsynth.workflow.markup import as_text
+
+    say(NOTICE)
+    result = run_demo(output, overwrite)
+    print_result(result)
+    heading("What was simulated, and what the fit found")
+    print("\n".join(f"  {line}" for line in as_text(truth_and_fit(result)).splitlines()))
+    say(f"\nThe simulated spectra, target.toml, result.h5 and the figures are in {output}.")
+    say(f"For one page with all of it: popsynth report {_quoted(output / 'result.h5')} -o report.html")
+
+
+def init(
+    path: Annotated[Path, typer.Argument(metavar="[TARGET.toml]", help="The file.")] = Path("target.toml"),
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The same, as an option.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a commented target file to fill in."""
+    from importlib.resources import files
+
+    from popsynth.core.files import atomic_output
+
+    path = output or path
+    with atomic_output(path, overwrite) as temporary:
+        temporary.write_bytes(files("popsynth.workflow").joinpath("template.toml").read_bytes())
+    say(f"Wrote {path}. Fill it in, then try: popsynth check {_quoted(path)}")
+
+
 def check(target: TargetFile) -> None:
     """Validate a target file and show what it reads, without fitting."""
-    from popsynth.workflow.runner import load
+    from popsynth.workflow import runner
 
-    for spectrum in load(popsynth.read_target(target)).spectra:
-        print(spectrum)
+    state, remarks = runner.check(target)
+    distance = f", {state.given_distance:g}" if state.given_distance is not None else ""
+    print(printable(f"{state.name}, at z = {state.redshift:.6g}{distance}"))
+    for number in range(1, len(state.spectra) + 1):
+        read = state.result.meta[f"spectrum{number}"]
+        heading(f"Spectrum {number}: {read['name']}")
+        low, high = read["range_aa"]
+        span = f"{low:.1f}–{high:.1f} Å, with a median S/N of {read['median_snr']:.3g} per pixel."
+        print_sentences([span, *read["notes"]])
+    for table, sentences in remarks.items():
+        heading(f"[{table}]")
+        print_sentences(sentences or ["Its settings are valid."])
+    if state.result.flags:
+        heading("Read before fitting")
+        print_sentences(state.result.flags.values(), "! ")
+    say(f"\nNo faults found. Next: popsynth fit {_quoted(target)}")
 
 
 def fit(
     target: TargetFile,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The result. Default: TARGET.h5.")
+        Path | None, typer.Option("--output", "-o", metavar="RESULT.h5", help="Default: TARGET.h5.")
     ] = None,
-    figures: Annotated[bool, typer.Option("--figures", help="Save figures in a folder beside it.")] = False,
+    figures: Annotated[bool, typer.Option("--figures", help="Also save figures in RESULT_figures.")] = False,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Run each analysis that has a table in the target file."""
+    settings = popsynth.read_target(target)
     output = output or target.with_suffix(".h5")
-    result = popsynth.run(target, output, overwrite=overwrite)
+    folder = output.parent / f"{output.stem}_figures"
+    if figures and (folder.is_file() or (not overwrite and any(folder.glob("*.png")))):
+        raise InputError(f"{folder}: already exists. Choose another output, or overwrite it (--overwrite).")
+    result = popsynth.run(settings, output, overwrite=overwrite)
     print_result(result, as_json)
-    say(f"Saved {output}.")
     if figures:
-        popsynth.plot(result, output.with_name(f"{output.stem}_figures"), overwrite=overwrite)
+        count = len(popsynth.plot(result, folder, overwrite=overwrite))
+        say(f"\nSaved {output}, and {count} figures in {folder}.")
+    else:
+        say(f"\nSaved {output}. For its figures: popsynth plot {_quoted(output)} (or fit with --figures).")
+
+
+def batch(
+    targets: Annotated[list[Path], typer.Argument(metavar="TARGET.toml...", help="The target files.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the results go.")],
+    jobs: Annotated[int | None, typer.Option("--jobs", "-j", help="Cores to use. Default: all.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A dask scheduler to use.")] = None,
+    format: Annotated[str, typer.Option(help="Of the summary: ecsv, fits, csv or tex.")] = "ecsv",
+    names: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Sum up only these, such as 'feedback.*'. May be repeated."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Refit the results that are stale.")] = False,
+) -> None:
+    """Run many targets, keeping the results that are up to date."""
+    table = popsynth.batch(
+        targets,
+        output,
+        jobs=jobs,
+        scheduler=scheduler,
+        overwrite=overwrite,
+        format=format,
+        names=names or ["*"],
+    )
+    count = Counter(table["status"])
+    print(f"{count['fitted']} fitted, {count['kept']} kept as up to date, {count['failed']} failed.")
+    for row in table[table["status"] == "failed"]:
+        say(f"  {row['target']}: {row['reason']}")
+    if flagged := sum(map(bool, table["flags"])):
+        say(f"{flagged} results have flags: read them with `popsynth show` or `popsynth report`.")
+    say(table.meta.get("error", f"The summary is {output / f'summary.{format}'}."))
+    if count["failed"]:
+        raise typer.Exit(1)
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(str(path))

@@ -10,17 +10,17 @@ from typing import Any
 from popsynth import __version__
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike, checksum
+from popsynth.models import grids_folder
 from popsynth.workflow.settings import Settings, leaves
 from popsynth.workflow.target import Target
 
 MAX_FOLDER_FILES = 10_000
-_PACKAGE = Path(__file__).parents[1]
 
 
 def describe(target: Target) -> dict[str, Any]:
     """The settings, versions and inputs of a run. Paths are relative to `folder`, the target file's."""
     folder = _folder(target)
-    grids = next(place for place in (_PACKAGE / "grids", _PACKAGE.parent / "grids") if place.is_dir())
+    grids = grids_folder()
     return {
         "name": target.name,
         "folder": str(folder),
@@ -52,6 +52,8 @@ def named_files(target: Target) -> list[Path]:
 
 def what_changed(target: Target, record: dict[str, Any]) -> str | None:
     """Why the run that `record` describes is not what `target` would give now; None if it is."""
+    if not record:
+        return "it does not say what it was made from"
     now = describe(target)
     for part, label in {"version": "popsynth's version", "grids": "a built-in grid"}.items():
         if now[part] != record.get(part):

@@ -1,18 +1,22 @@
 """Running the analyses that a target asks for, in order."""
 
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the limit on threads covers it.
 from threadpoolctl import threadpool_limits
 
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike, check_output
-from popsynth.core.result import Result
+from popsynth.core.result import Result, read_result
 from popsynth.workflow import provenance
 from popsynth.workflow.state import RunState
+from popsynth.workflow.steps import budget, redshift, spectrum
 from popsynth.workflow.target import ANALYSES, Target
 from popsynth.workflow.target_file import read_target
 
@@ -22,23 +26,20 @@ def run(target: Target | PathLike, output: PathLike | None = None, *, overwrite:
 
     `target` is a Target or the path of a target file. An existing `output` is refused before any work.
     """
-    if not isinstance(target, Target):
-        target = read_target(target)
-    if not any(getattr(target, table, None) for table in ANALYSES) and target.redshift != "auto":
-        raise InputError(f"{target.name}: asks for no analysis. Add a table, such as [stars] or [outflow].")
+    target = _as_target(target)
+    tables = _tables(target)
     if output is not None:
         provenance.protect_inputs(output, [*target._files, *provenance.named_files(target)])
-        check_output(output, overwrite)
+        _check_writable(check_output(output, overwrite))
     record = provenance.describe(target)
     with threadpool_limits(1):  # the same sums in the same order, alone and in a batch
         state = load(target)
-        for table in ANALYSES:
-            if settings := getattr(target, table, None):
-                extra = [getattr(target, "stars", None)] if table == "lya" else []
-                found = _step(table).run(settings, state, *extra)
-                state.result |= found
-        if find_spec("popsynth.workflow.steps.budget"):
-            state.result |= _step("budget").run(state)
+        for table in tables:
+            with _blaming(target, f"[{table}]"):
+                extra = [target.stars] if table == "lya" else []
+                found = _step(table).run(getattr(target, table), state, *extra)
+            state.result |= found
+        state.result |= budget.run(state)
     record["inputs"] = provenance.checksums(state.files_read, Path(record["folder"])) | record["inputs"]
     result = state.result | Result(meta={"run": record | {"redshift": state.redshift}})
     if output is not None:
@@ -47,18 +48,90 @@ def run(target: Target | PathLike, output: PathLike | None = None, *, overwrite:
     return result
 
 
+def check(target: Target | PathLike) -> tuple[RunState, dict[str, list[str]]]:
+    """Read everything that a run would, and fit nothing. Returns what each analysis says of its inputs."""
+    target = _as_target(target)
+    tables, state, remarks = _tables(target), load(target), {}
+    for table in tables:
+        with _blaming(target, f"[{table}]"):
+            remarks[table] = getattr(_step(table), "check", lambda *_: [])(getattr(target, table), state)
+    return state, remarks
+
+
+def refresh(target: Target | PathLike, output: Path, overwrite: bool) -> tuple[Result, bool]:
+    """The result in `output` if it is up to date, or else a new one; and whether it had to be fitted."""
+    target = _as_target(target)
+    if output.is_file():
+        try:
+            saved = read_result(output)
+            change = provenance.what_changed(target, saved.meta.get("run", {}))
+        except InputError as error:
+            change = str(error).removeprefix(f"{output}: ").partition(". ")[0]
+        if change is None:
+            return saved, False
+        if not overwrite:
+            raise InputError(f"{output}: is stale ({change}). Replace it with --overwrite.")
+    return run(target, output, overwrite=overwrite), True
+
+
 def load(target: Target) -> RunState:
     """Read the spectra, and settle the redshift."""
     given = target.redshift if isinstance(target.redshift, float) else None
-    state = RunState(
-        target.name, given or 0.0, target.distance, target.ebv_mw, target.magnification, target.seed
-    )
-    for index, settings in enumerate(getattr(target, "spectrum", ())):
-        spectrum, found = _step("spectrum").load(settings, redshift=given, ebv_mw=target.ebv_mw, index=index)
-        state.spectra.append(spectrum)
+    z = math.nan if target.redshift == "auto" else given or 0.0
+    state = RunState(target.name, z, target.distance, target.ebv_mw, target.magnification, target.seed)
+    for index, settings in enumerate(target.spectrum):
+        with _blaming(target, f"spectrum {index + 1}"):
+            read, found = spectrum.load(settings, redshift=given, ebv_mw=target.ebv_mw, index=index)
+        state.spectra.append(read)
         state.result |= found
+    if target.redshift == "auto" or target.redshift_fit:
+        with _blaming(target, "redshift"):
+            state.result |= redshift.run(target.redshift_fit or redshift.RedshiftSettings(), state)
+    elif target.redshift is None and target.distance is not None:
+        from astropy.cosmology import Planck18, z_at_value  # slow to import
+
+        within = (Planck18.luminosity_distance(z) for z in (1e-7, 20))
+        distance = target.distance.clip(*within)
+        state.redshift = float(z_at_value(Planck18.luminosity_distance, distance))
+        state.result.flags["run.redshift"] = (
+            f"No redshift was given, so z = {state.redshift:.2g} was taken from the distance."
+        )
     return state
 
 
-def _step(table: str) -> Any:
+def _as_target(target: Target | PathLike) -> Target:
+    return target if isinstance(target, Target) else read_target(target)
+
+
+def _tables(target: Target) -> list[str]:
+    tables = [table for table in ANALYSES if getattr(target, table)]
+    if not (tables or target.redshift_fit or target.redshift == "auto"):
+        raise InputError(
+            f"{_label(target)}: asks for no analysis. Add a table, such as [stars] or [outflow]."
+        )
+    return tables
+
+
+def _step(table: str) -> ModuleType:
     return import_module(f"popsynth.workflow.steps.{table}")
+
+
+def _label(target: Target) -> str:
+    return target._files[0].name if target._files else target.name
+
+
+@contextmanager
+def _blaming(target: Target, part: str) -> Iterator[None]:
+    """Analyses know nothing of target files, so their messages get the file and the table here."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"{_label(target)}, {part}: {str(error).removeprefix(f'{target.name}: ')}"
+        ) from error
+
+
+def _check_writable(output: Path) -> None:
+    folder = next(place for place in output.absolute().parents if place.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{output}: cannot be written, as {folder} is no writable folder. Choose another.")

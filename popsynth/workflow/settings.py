@@ -46,7 +46,9 @@ class Settings(BaseModel, metaclass=_RaisesInputError):
     def _unknown_key(cls, key: str, known: list[str]) -> str:
         from popsynth.workflow.target import Target
 
-        if cls is not Target and key in Target.model_fields:
+        if cls is Target:
+            return unknown_name("key", key, [*known, "extends"])
+        if key in (*Target.model_fields, "extends"):
             return f"unknown key {key!r}. If it is meant for the whole target, move it above the first table."
         return unknown_name("key", key, known)
 

@@ -22,7 +22,8 @@ def read_target(path: PathLike) -> Target:
     for own in reversed(chain.values()):
         document = _merged(document, own) | {"name": own.get("name", Path(path).stem)}
     # `xray = false` switches off an inherited table.
-    document = {key: value for key, value in document.items() if key not in ANALYSES or value is not False}
+    off = {key for key in (*ANALYSES, "redshift_fit") if document.get(key) is False}
+    document = {key: value for key, value in document.items() if key not in off}
     try:
         target = Target.model_validate(document)
     except ValidationError as error:
@@ -52,7 +53,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
             raise InputError(
                 f"{path}: is over {MAX_BYTES} bytes, too large for a target file. Check the path."
             )
-        return _located(tomllib.loads(path.read_text("utf-8-sig")), path.absolute().parent)
+        document = _located(tomllib.loads(path.read_text("utf-8-sig")), path.absolute().parent)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     except UnicodeDecodeError as error:
@@ -62,6 +63,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
             f"{path}: is not valid TOML: {error}. Put text and values with units in straight quotes, "
             'as in distance = "88.5 Mpc", and write paths with forward slashes.'
         ) from error
+    if isinstance(document.get("spectrum"), dict):  # [spectrum] for [[spectrum]]
+        document["spectrum"] = [document["spectrum"]]
+    return document
 
 
 def _located(value: Any, folder: Path) -> Any:

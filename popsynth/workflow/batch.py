@@ -1,0 +1,142 @@
+"""Many targets in one resumable run."""
+
+import glob
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from popsynth.core.errors import InputError
+from popsynth.core.files import PathLike
+from popsynth.core.progress import track
+from popsynth.workflow import workers
+from popsynth.workflow.layout import Outcome
+from popsynth.workflow.summary import check_summary, summary_table, write_summary
+from popsynth.workflow.target_file import read_chain
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+    from popsynth.workflow.target import Target
+
+MAX_TARGETS = 100_000
+
+
+@dataclass(frozen=True)
+class _Job:
+    target: "Target | Path"
+    output: Path
+    overwrite: bool
+
+
+def batch(
+    targets: Iterable["Target | PathLike"] | PathLike,
+    folder: PathLike,
+    *,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    overwrite: bool = False,
+    format: str = "ecsv",
+    names: Sequence[str] = ("*",),
+) -> "Table":
+    """Run each target into `folder`, and write and return the summary, with one row per target.
+
+    `targets` are target files, patterns such as "knots/*.toml", or Targets. They run on `jobs` cores (all,
+    by default) or on a dask `scheduler`. A result that is up to date is kept; a stale one is a failure
+    unless `overwrite`. A failure raises nothing: its row has the status "failed" and a reason.
+    The summary holds the estimates that match `names`, as "ecsv", "fits", "csv" or "tex".
+    """
+    if jobs is not None and (scheduler is not None or jobs < 1):
+        raise InputError("give either a positive number of jobs or a scheduler.")
+    folder = Path(folder).absolute()
+    work = [_Job(target, folder / f"{stem}.h5", overwrite) for stem, target in _by_stem(targets).items()]
+    summary = check_summary(folder, format, overwrite)
+    _remove_leftovers(folder, {summary.name, *(job.output.name for job in work)})
+    if scheduler is None:
+        finished = workers.map_locally(_attempt, work, min(jobs or workers.usable_cores(), len(work)))
+    else:
+        finished = workers.map_on_cluster(_attempt, work, scheduler)
+    answers = dict(track(finished, "Fitting targets", len(work)))
+    outcomes = [
+        answer
+        if isinstance(answer := answers[position], Outcome)
+        else _failure(job, f"{answer}. Run it again.")
+        for position, job in enumerate(work)
+    ]
+    outcomes = [outcome.keeping([names] if isinstance(names, str) else names) for outcome in outcomes]
+    table = summary_table(outcomes)
+    try:
+        write_summary(summary, table, outcomes)
+    except InputError as error:  # such as a full disk: the caller must still learn which targets failed
+        table.meta["error"] = str(error)
+        if not any(table["status"] == "failed"):
+            raise
+    return table
+
+
+def _attempt(job: _Job) -> Outcome:
+    """Bring one result up to date. It runs in a worker."""
+    from popsynth.workflow.runner import refresh
+
+    try:
+        result, fitted = refresh(job.target, job.output, job.overwrite)
+        return Outcome.of(result, job.output.stem, "fitted" if fitted else "kept")
+    except InputError as error:
+        return _failure(job, str(error))
+    except Exception as error:  # a bug that one target meets must not stop the others
+        return _failure(job, f"{type(error).__name__}: {error}. Run `popsynth fit` on it for the details.")
+
+
+def _failure(job: _Job, reason: str) -> Outcome:
+    return Outcome(job.output.stem, status="failed", reason=reason)
+
+
+def _by_stem(targets: Iterable["Target | PathLike"] | PathLike) -> dict[str, "Target | Path"]:
+    """The targets by the name of their result, without the files that only hold shared settings."""
+    given: list[Any] = []
+    for target in targets if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]:
+        given += _expand(target) if isinstance(target, str | Path) else [target]
+    if not 0 < len(given) <= MAX_TARGETS:
+        raise InputError(f"a batch has {len(given)} targets. Give 1 to {MAX_TARGETS}.")
+    shared = _shared_files([target for target in given if isinstance(target, Path)])
+    chosen: dict[str, tuple[str, Any]] = {}
+    for target in given:
+        if isinstance(target, Path) and target.resolve() in shared:
+            continue
+        stem = target.stem if isinstance(target, Path) else re.sub(r"[^\w+-]", "_", target.name)
+        # Some file systems ignore case.
+        if (other := chosen.setdefault(stem.casefold(), (stem, target))[1]) != target:
+            clash = f"{other} and {target}" if isinstance(target, Path) else "two targets"
+            raise InputError(f"{clash} would both be saved as {stem}.h5. Rename one.")
+    return dict(chosen.values())
+
+
+def _expand(path: str | Path) -> list[Path]:
+    """Patterns are expanded here for Python callers, and for shells that do not."""
+    matches = [] if Path(path).exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
+    if not matches and "*" in str(path) and not Path(path).exists():
+        raise InputError(f"{path}: matches no file. Check the folder.")
+    return [Path(match).absolute() for match in matches or [path]]
+
+
+def _shared_files(paths: list[Path]) -> set[Path]:
+    """The files that one of `paths` extends, and that have no `name` of their own."""
+    shared = set()
+    for path in paths:
+        try:
+            shared |= {base for base, keys in list(read_chain(path).items())[1:] if "name" not in keys}
+        except InputError:
+            continue  # it is reported when that target runs
+    return shared
+
+
+def _remove_leftovers(folder: Path, names: set[str]) -> None:
+    """Delete the temporary files of these outputs that a killed run left."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in folder.glob(".*.part"):
+            if path.name[1:].rsplit(".", 2)[0] in names:
+                path.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot hold results ({error.strerror}). Give another folder.") from error

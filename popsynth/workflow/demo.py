@@ -1,0 +1,92 @@
+"""A simulated knot, from its input files to its figures."""
+
+from pathlib import Path
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth.core.estimate import Estimate
+from popsynth.core.files import atomic_output, check_output
+from popsynth.core.result import Result
+from popsynth.core.spectrum import Spectrum
+from popsynth.core.units import FLAM
+from popsynth.plots import plot
+from popsynth.stars import KNOT_B, simulate
+from popsynth.workflow.layout import Block, Cell, Label, rounded
+from popsynth.workflow.runner import run
+
+NOTICE = "The data are simulated, from the populations that Sirressi et al. 2022 found in Haro 11's knot B."
+REDSHIFT, DISTANCE = 0.0206, 88.5 * u.Mpc
+# File: instrument, observed vacuum wavelengths and FWHM, in ångströms.
+_SPECTRA = {
+    "fuv.ecsv": ("cos", np.arange(1160, 1790, 0.4), 0.84),
+    "optical.ecsv": ("muse", np.arange(4650, 7000, 1.25), 2.7),
+}
+_TARGET = """\
+# {notice}
+name = "Simulated knot B"
+redshift = {redshift}
+distance = "{distance}"
+seed = 1
+{spectra}
+[stars]
+populations = [
+  {{ age = [1, 4],    metallicity = [0.004, 0.008], ebv = [0.01, 0.8] }},
+  {{ age = [4, 40],   metallicity = [0.004, 0.008], ebv = [0.01, 0.8] }},
+  {{ age = [40, 100], metallicity = [0.004, 0.008], ebv = [0.01, 0.8] }},
+]
+errors = "{errors}"
+"""
+_SPECTRUM = """
+[[spectrum]]
+path = "{path}"
+instrument = "{instrument}"
+fwhm = "{fwhm} AA"
+medium = "vacuum"
+"""
+
+
+def write_demo(folder: Path, *, seed: int = 1, errors: str = "posterior", overwrite: bool = False) -> Path:
+    """Write an FUV and an optical spectrum at S/N 20, and the target file, whose path is returned."""
+    for name in (*_SPECTRA, "target.toml"):
+        check_output(folder / name, overwrite)
+    spectra = ""
+    for name, (instrument, wave, fwhm) in _SPECTRA.items():
+        spectrum = simulate(KNOT_B, wave * u.AA, REDSHIFT, fwhm=fwhm * u.AA, distance=DISTANCE, seed=seed)
+        _write_spectrum(spectrum, folder / name, overwrite)
+        spectra += _SPECTRUM.format(path=name, instrument=instrument, fwhm=fwhm)
+    text = _TARGET.format(notice=NOTICE, redshift=REDSHIFT, distance=DISTANCE, spectra=spectra, errors=errors)
+    with atomic_output(folder / "target.toml", overwrite) as temporary:
+        temporary.write_text(text, "utf-8")
+    return folder / "target.toml"
+
+
+def run_demo(folder: Path, overwrite: bool = False) -> Result:
+    """Write the inputs, fit them, and save result.h5 and the figures, all in `folder`."""
+    output = check_output(folder / "result.h5", overwrite)
+    result = run(write_demo(folder, overwrite=overwrite), output, overwrite=overwrite)
+    plot(result, folder, overwrite=overwrite)
+    return result
+
+
+def truth_and_fit(result: Result) -> Block:
+    """Each simulated parameter beside its estimate."""
+    rows: list[list[Cell]] = []
+    for number, burst in enumerate(KNOT_B, 1):
+        for key in ("age", "metallicity", "mass", "ebv"):
+            found = result[f"stars.pop{number}.{key}"].summary()
+            truth = Estimate(getattr(burst, key)).summary()
+            rows.append([Label(f"pop{number}.{key}", found["unit"]), rounded(truth), rounded(found)])
+    return Block(["", "simulated", "fitted"], rows)
+
+
+def _write_spectrum(spectrum: Spectrum, path: Path, overwrite: bool) -> None:
+    columns = {
+        "wavelength": spectrum.wave * u.AA,
+        "flux": spectrum.flux * FLAM,
+        "error": spectrum.error * FLAM,
+    }
+    table = Table(columns, meta={"comments": [NOTICE]}, dtype=[np.float32] * 3)
+    with atomic_output(path, overwrite) as temporary:
+        table.write(temporary, format="ascii.ecsv")

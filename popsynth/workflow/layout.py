@@ -1,0 +1,225 @@
+"""Arranging estimates in tables that people can read. `markup` writes them as text, HTML or LaTeX."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+    from popsynth.core.result import Result
+
+TITLES = {
+    "redshift": "Redshift",
+    "lya": "Lyα",
+    "stars": "Stellar populations",
+    "feedback": "Stellar feedback",
+    "comparison": "Model comparison",
+    "recovery": "Recovery test",
+    "wolf_rayet": "Wolf-Rayet features",
+    "absorption": "Interstellar absorption",
+    "gas": "Ionised gas",
+    "outflow": "Outflow",
+    "clusters": "Star clusters",
+    "xray": "X-rays",
+    "budget": "Feedback budget",
+}
+LEGEND = "Values are medians with their 16th and 84th percentiles; < and > mark limits."
+Summary = dict[str, Any]  # of one estimate, as `Estimate.summary` gives it
+
+
+@dataclass(frozen=True)
+class Number:
+    """A value rounded to its error: `limit` (`value` +`plus` −`minus`) × 10^`exponent`."""
+
+    value: str
+    plus: str = ""
+    minus: str = ""
+    exponent: int = 0
+    limit: str = ""
+
+
+@dataclass(frozen=True)
+class Label:
+    """The name of a quantity, with its astropy unit as text."""
+
+    name: str
+    unit: str = ""
+
+
+Cell = str | Number | Label
+
+
+@dataclass(frozen=True)
+class Block:
+    """One table. It has no heading row if `header` is empty."""
+
+    header: list[Cell]
+    rows: list[list[Cell]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one target. It holds no samples, so that a batch's memory stays flat."""
+
+    target: str
+    name: str = ""
+    status: str = "failed"
+    reason: str = ""
+    flags: str = ""
+    estimates: dict[str, Summary] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, result: "Result", target: str = "", status: str = "fitted") -> "Outcome":
+        """The outcome of a target that has a result."""
+        name = result.meta.get("run", {}).get("name", target)
+        return cls(target, name, status, "", " ".join(result.flags), result.summary())
+
+    def keeping(self, patterns: Sequence[str]) -> "Outcome":
+        """With only the estimates whose names match a pattern, such as "feedback.*", in that order."""
+        names = [name for pattern in patterns for name in self.estimates if fnmatchcase(name, pattern)]
+        return replace(self, estimates={name: self.estimates[name] for name in names})
+
+
+def rounded(summary: Summary | None) -> Cell:
+    """The median and its errors, the limit, or the plain value. The smaller error keeps two digits."""
+    if summary is None:
+        return ""
+    value = summary["best" if summary["limit"] else "median"]
+    if value is None:
+        return "unknown"
+    ends = [] if summary["limit"] or summary["low"] == summary["high"] else [summary["high"], summary["low"]]
+    errors = [math.inf if end is None else abs(end - value) for end in ends]
+    sizes = [error for error in errors if 0 < error < math.inf]
+    magnitude = math.floor(math.log10(max([abs(value), *sizes]) or 1))
+    exponent = 0 if -3 <= magnitude < 5 else magnitude
+    limit = {"upper": "<", "lower": ">"}.get(summary["limit"], "")
+    if not sizes:
+        digits = 3 if limit else 4 if exponent else 6
+        plain = np.format_float_positional(value / 10.0**exponent, digits, fractional=False, trim="-")
+        return Number(plain, *("∞" if error else "0" for error in errors), exponent=exponent, limit=limit)
+    # A lopsided interval would otherwise give its wide side a long row of meaningless digits.
+    decimals = max(1 - math.floor(math.log10(max(min(sizes), max(sizes) / 10))) + exponent, 0)
+    middle, plus, minus = (
+        "∞" if math.isinf(x) else f"{x / 10.0**exponent:z.{decimals}f}" for x in (value, *errors)
+    )
+    return Number(middle, plus, minus, exponent)
+
+
+def areas(result: "Result") -> list[str]:
+    """The first parts of the names that `result` holds, in the order of a run."""
+    return in_order(
+        [*(name.split(".")[0] for name in result), *(path.split("/")[0] for path in result.tables)]
+    )
+
+
+def in_order(found: Sequence[str]) -> list[str]:
+    """Each area once. Those without a title, such as spectrum1, come first."""
+    return [area for area in dict.fromkeys(found) if area not in TITLES] + [a for a in TITLES if a in found]
+
+
+def estimate_blocks(result: "Result", area: str, across: int) -> list[Block]:
+    """An area's estimates, at most `across` values in a row.
+
+    Groups with the same quantities, such as pop1.age and pop2.age, share a table. The rest form a list.
+    """
+    groups: dict[str, dict[str, Summary]] = {}
+    for name in (name for name in result if name.startswith(f"{area}.")):
+        group, _, quantity = name.removeprefix(f"{area}.").rpartition(".")
+        groups.setdefault(group, {})[quantity] = result[name].summary()
+    families = _families({group: each for group, each in groups.items() if group})
+    blocks = [
+        block
+        for family in families
+        if len(family) > 1
+        for block in _pivot({group: groups[group] for group in family}, across)
+    ]
+    alone = ["", *(family[0] for family in families if len(family) == 1)]
+    rows: list[list[Cell]] = [
+        [Label(f"{group}.{quantity}".lstrip("."), summary["unit"]), rounded(summary)]
+        for group in alone
+        for quantity, summary in groups.get(group, {}).items()
+    ]
+    blocks.insert(0 if next(iter(groups), "") == "" else len(blocks), Block([], rows))
+    return [block for block in blocks if block.rows]
+
+
+def unknowns(result: "Result", area: str) -> list[str]:
+    """Why the area's unknown values are unknown: one sentence for each cause."""
+    causes = sorted((e.note, n) for n, e in result.items() if n.startswith(f"{area}.") and math.isnan(e.best))
+    return [
+        f"Unknown ({', '.join(name.removeprefix(f'{area}.') for _, name in names)}): {note.rstrip('.')}."
+        for note, names in groupby(causes, key=lambda cause: cause[0])
+        if note
+    ]
+
+
+def table_block(table: "Table", max_rows: int) -> Block:
+    """The first rows of one of a result's tables, without its columns of arrays."""
+    columns = [column[:max_rows] for column in table.itercols() if column.ndim == 1]
+    header: list[Cell] = [Label(column.info.name, str(column.unit or "")) for column in columns]
+    values = [np.ma.asarray(column).tolist() for column in columns]
+    return Block(header, [[_table_cell(value) for value in row] for row in zip(*values, strict=True)])
+
+
+def side_by_side(outcomes: Sequence[Outcome], across: int = 4) -> Iterator[Block]:
+    """Tables with a column for each target, and a row for each estimate that any of them has."""
+    for start in range(0, len(outcomes), across):
+        some = outcomes[start : start + across]
+        block = _columns([(outcome.name or outcome.target, outcome.estimates) for outcome in some])
+        if any(outcome.reason for outcome in some):
+            block.rows.insert(0, ["status", *(outcome.status for outcome in some)])
+        yield block
+
+
+def _table_cell(value: Any) -> Cell:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else str(value)
+    shown = value if 1e-3 <= abs(value) < 1e5 else float(f"{value:.3g}")
+    return rounded({"median": shown, "low": None, "high": None, "limit": None})
+
+
+def _families(groups: dict[str, dict[str, Summary]]) -> list[list[str]]:
+    families: list[list[str]] = []
+    for group, quantities in groups.items():
+        for family in families:
+            first = groups[family[0]].keys()
+            shared, fewer = len(first & quantities.keys()), min(len(first), len(quantities))
+            if shared >= 0.7 * fewer and shared >= 0.4 * len(first | quantities.keys()):
+                family.append(group)
+                break
+        else:
+            families.append([group])
+    return families
+
+
+def _pivot(groups: dict[str, dict[str, Summary]], across: int) -> list[Block]:
+    """With the groups across, unless there are fewer quantities, as with the fluxes of many lines."""
+    quantities = list(dict.fromkeys(name for each in groups.values() for name in each))
+    named = list(groups.items())
+    if len(groups) <= max(across, len(quantities)):
+        step = math.ceil(len(named) / math.ceil(len(named) / across))
+        return [_columns(named[start : start + step]) for start in range(0, len(named), step)]
+    whole = _columns(named)
+    turned = [list(row) for row in zip(whole.header, *whole.rows, strict=True)]
+    parts = ([[row[0], *row[n : n + across]] for row in turned] for n in range(1, len(turned[0]), across))
+    return [Block(part[0], part[1:]) for part in parts]
+
+
+def _columns(named: Sequence[tuple[str, dict[str, Summary]]]) -> Block:
+    """A quantity gets one row for each unit that it comes in, so that no number sits beside a wrong one."""
+    labels = dict.fromkeys(Label(name, each["unit"]) for _, column in named for name, each in column.items())
+    rows: list[list[Cell]] = []
+    for label in labels:
+        found = (column.get(label.name) for _, column in named)
+        rows.append(
+            [label, *(rounded(each) if each and each["unit"] == label.unit else "" for each in found)]
+        )
+    return Block(["", *(name for name, _ in named)], rows)

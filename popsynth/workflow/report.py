@@ -1,0 +1,196 @@
+"""One self-contained HTML page for one result or many. It has no scripts, and loads nothing."""
+
+import base64
+import io
+import json
+from collections.abc import Iterable, Iterator
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from popsynth import __version__
+from popsynth.core.errors import InputError
+from popsynth.core.files import PathLike, atomic_output, check_output
+from popsynth.core.progress import track
+from popsynth.core.result import Result, read_result
+from popsynth.plots import figures_by_area
+from popsynth.workflow import layout
+from popsynth.workflow.layout import Block, Outcome
+from popsynth.workflow.markup import as_html
+from popsynth.workflow.provenance import protect_inputs
+
+MAX_RESULTS = 5000
+MAX_WITH_FIGURES = 100  # their figures take up to 4 MB a result, and browsers slow down beyond
+_TABLE_ROWS = 30
+_HEADLINES = (
+    *(f"stars.pop?.{key}" for key in ("age", "mass", "ebv")),
+    *(f"stars.{key}" for key in ("light_weighted_age", "mass", "chi2", "dof")),
+    *(f"feedback.{key}" for key in ("q_h", "p_wind", "p_sn", "e_wind", "e_sn")),
+    "lya.log_nhi",
+    "gas.*.sigma",
+    *(f"outflow.{key}" for key in ("v_max", "mass", "mass_rate", "power", "momentum_rate")),
+    "clusters.knot.mass",
+    "clusters.mass_function.slope",
+    "xray.gamma",
+    "xray.n_h",
+)
+_HEAD = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title><style>{style}</style></head><body>
+<h1>{title}</h1><p class="faint">Written by popsynth {version}. {legend}</p>
+"""
+
+
+def report(
+    results: Result | PathLike | Iterable[Result | PathLike],
+    output: PathLike,
+    *,
+    figures: bool = True,
+    overwrite: bool = False,
+) -> None:
+    """Write what was read and masked, the flags, tables, figures, methods and citations of each result.
+
+    Results are Results or the paths of saved ones, which are held in memory one at a time.
+    """
+    sources: list[Any] = [results] if isinstance(results, Result | str | Path) else list(results)  # type: ignore[arg-type]
+    if not 0 < len(sources) <= (MAX_WITH_FIGURES if figures else MAX_RESULTS):
+        raise InputError(
+            f"{output}: was given {len(sources)} results. Give 1 to {MAX_WITH_FIGURES}, "
+            f"or up to {MAX_RESULTS} without figures (--no-figures)."
+        )
+    protect_inputs(output, [source for source in sources if not isinstance(source, Result)])
+    check_output(output, overwrite)
+    outcomes = [_outcome(source, number) for number, source in enumerate(sources, 1)]
+    title = outcomes[0].name if len(sources) == 1 else f"{len(sources)} targets"
+    style = files("popsynth.workflow").joinpath("report.css").read_text("utf-8")
+    with (
+        atomic_output(output, overwrite) as temporary,
+        temporary.open("w", encoding="utf-8", errors="replace") as page,
+    ):
+        page.write(
+            _HEAD.format(title=escape(title), style=style, version=__version__, legend=escape(layout.LEGEND))
+        )
+        if len(sources) > 1:
+            page.write(_links({f"t{n}": outcome.name for n, outcome in enumerate(outcomes)}))
+        page.writelines(as_html(block) for block in layout.side_by_side(outcomes, 5) if block.rows)
+        for number, source in track(enumerate(sources), "Writing the report", len(sources)):
+            if len(sources) > 1:
+                page.write(f'<h2 id="t{number}">{escape(outcomes[number].name)}</h2>')
+            page.writelines(f"{part}\n" for part in _target(_opened(source), f"t{number}", figures))
+        page.write("</body></html>\n")
+
+
+def _opened(source: Result | PathLike) -> Result:
+    return source if isinstance(source, Result) else read_result(source)
+
+
+def _outcome(source: Result | PathLike, number: int) -> Outcome:
+    label = f"Result {number}" if isinstance(source, Result) else Path(source).stem
+    return Outcome.of(_opened(source), label).keeping(_HEADLINES)
+
+
+def _target(result: Result, anchor: str, with_figures: bool) -> Iterator[str]:
+    figures = figures_by_area(result) if with_figures else {}
+    sections = (
+        {"Read before trusting these numbers": [_list(result.flags.values(), "flags")]}
+        if result.flags
+        else {}
+    )
+    sections["What was read"] = [*_inputs(result), *_figures(figures.pop("spectra", {}))]
+    if masks := list(_masks(result)):
+        sections["What was masked"] = masks
+    for area in layout.in_order([*layout.areas(result), *figures]):
+        sections[layout.TITLES.get(area, area)] = [*_area(result, area), *_figures(figures.get(area, {}))]
+    records = [record for record in result.meta.values() if isinstance(record, dict)]
+    citations = {citation.rstrip(".") for record in records for citation in record.get("citations", ())}
+    sections["Citations"] = [_list(sorted(citations))] if citations else []
+    settings = escape(json.dumps(result.meta, indent=1, ensure_ascii=False, default=str))
+    sections["Settings"] = [
+        f"<details><summary>Settings, constants and versions</summary><pre>{settings}</pre></details>"
+    ]
+    ids = {f"{anchor}-{number}": title for number, title in enumerate(sections) if sections[title]}
+    yield _links(ids)
+    for identifier, title in ids.items():
+        yield f'<h3 id="{identifier}">{escape(title)}</h3>'
+        yield from sections[title]
+
+
+def _inputs(result: Result) -> Iterator[str]:
+    if run := result.meta.get("run"):
+        given = run["settings"]
+        facts = [f"z = {run['redshift']:.6g}", given["distance"], f"Milky Way E(B−V) = {given['ebv_mw']:g}"]
+        facts += [given["magnification"] != 1 and f"magnification {given['magnification']:g}"]
+        facts += [f"seed {run['seed']}", f"fitted by popsynth {run['version']}"]
+        yield f"<p>{escape('; '.join(filter(None, facts)))}.</p>"
+        if run["inputs"]:
+            yield as_html(
+                Block(["File", "SHA-256"], [[name, f"{sha[:16]}…"] for name, sha in run["inputs"].items()])
+            )
+    for key, read in result.meta.items():
+        if key.startswith("spectrum"):
+            low, high = read["range_aa"]
+            yield f"<h4>{escape(read['name'])}</h4>"
+            span = f"{low:.1f}–{high:.1f} Å, with a median S/N of {read['median_snr']:.3g} per pixel."
+            yield _list([span, *read["notes"]])
+
+
+def _masks(result: Result) -> Iterator[str]:
+    """The ranges that the stellar fit left out, by cause."""
+    for number, name in enumerate(result.meta.get("stars", {}).get("spectra", ()), 1):
+        prefix = f"stars/spectrum{number}/"
+        wave, items = result.arrays[f"{prefix}wave"].value, []
+        for path, mask in result.arrays.items():
+            if path.startswith(f"{prefix}masks/") and mask.any():
+                runs = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+                ranges = ", ".join(f"{wave[start]:.1f}–{wave[stop - 1]:.1f}" for start, stop in runs[:40])
+                more = f" and {len(runs) - 40} more" if len(runs) > 40 else ""
+                items.append(f"{path.rpartition('/')[2]} ({mask.sum()} bins): {ranges}{more}")
+        masked = result.arrays[f"{prefix}mask"].sum()
+        yield f"<h4>{escape(name)}</h4>"
+        yield f"<p>The stellar fit left out {masked} of {wave.size} bins. In observed Å:</p>"
+        yield _list(items)
+
+
+def _area(result: Result, area: str) -> Iterator[str]:
+    record = result.meta.get(area, {})
+    for part in (record, *record.values()):
+        if isinstance(part, dict) and isinstance(part.get("method"), str) and " " in part["method"]:
+            yield f"<p>{escape(part['method'])}</p>"
+    if blocks := layout.estimate_blocks(result, area, 6):
+        yield f'<p class="faint">In code, these names start with <code>{escape(area)}.</code></p>'
+        yield f'<div class="tables">{"".join(map(as_html, blocks))}</div>'
+    yield from (f'<p class="faint">{escape(sentence)}</p>' for sentence in layout.unknowns(result, area))
+    for path, table in result.tables.items():
+        if path.startswith(f"{area}/"):
+            shown = f": the first {_TABLE_ROWS} of {len(table)} rows" if len(table) > _TABLE_ROWS else ""
+            rows = as_html(layout.table_block(table, _TABLE_ROWS))
+            yield f"<details{'' if shown else ' open'}><summary>{escape(path)}{shown}</summary>"
+            yield f"{rows}</details>"
+    for grid in record.get("grids", ()):
+        yield f"<details><summary>Limits of the {escape(grid['name'])} grid</summary>"
+        yield f"{_list(grid.get('limits', ()))}</details>"
+
+
+def _figures(figures: dict[str, Any]) -> Iterator[str]:
+    for name, figure in figures.items():
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png")
+        figure.clear()
+        source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+        yield f'<figure><img alt="{escape(name)}" src="{source}">'
+        yield f"<figcaption>{escape(name)}</figcaption></figure>"
+
+
+def _list(sentences: Iterable[str], style: str = "") -> str:
+    return f'<ul class="{style}">{"".join(f"<li>{escape(sentence)}</li>" for sentence in sentences)}</ul>'
+
+
+def _links(titles: dict[str, str]) -> str:
+    links = "".join(f'<a href="#{anchor}">{escape(title)}</a>' for anchor, title in titles.items())
+    return f"<nav>{links}</nav>"

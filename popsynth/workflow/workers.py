@@ -1,0 +1,133 @@
+"""Calling one function on many items, in worker processes or on a dask cluster.
+
+Both ways yield (position, return value) as calls finish, with an exception in place of the value if the
+call killed its worker. Run as a module, this file is the worker.
+"""
+
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from popsynth.core.errors import InputError
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class _Worker:
+    """A freshly spawned interpreter, started on first use and again after a crash.
+
+    Unlike multiprocessing's, it never imports the caller's script, so that scripts need no `__main__`
+    guard, and its death is traced to one item instead of breaking the pool.
+    """
+
+    process: subprocess.Popen[bytes] | None = None
+
+    def call(self, function: Callable[[Any], Any], item: Any) -> Any:
+        if self.process is None:
+            variables = dict.fromkeys(_THREAD_VARIABLES, "1") | {"PYTHONPATH": os.pathsep.join(sys.path)}
+            command = [sys.executable, "-P", "-m", __name__]
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | variables
+            )
+        process = self.process
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(pickle.dumps((function, item)))
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.stop()
+            return ChildProcessError(f"its worker died (status {process.returncode}), perhaps out of memory")
+
+    def stop(self) -> None:
+        process, self.process = self.process, None
+        if process is not None:
+            process.kill()
+            with suppress(OSError), process:  # closes the pipes and waits
+                pass
+
+
+def map_locally(function: Callable[[Any], Any], items: Sequence[Any], jobs: int) -> Iterator[tuple[int, Any]]:
+    """Use `jobs` processes, of one thread each."""
+    workers = [_Worker() for _ in range(jobs)]
+    idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def call(item: Any) -> Any:
+        worker = idle.get()
+        try:
+            return worker.call(function, item)
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(jobs)
+    try:
+        positions = {threads.submit(call, item): position for position, item in enumerate(items)}
+        for future in as_completed(positions):
+            yield positions[future], future.result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:
+            worker.stop()
+
+
+def map_on_cluster(
+    function: Callable[[Any], Any], items: Sequence[Any], scheduler: Any
+) -> Iterator[tuple[int, Any]]:
+    """Use dask.distributed, given a scheduler's address, a cluster or a client."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError('a scheduler needs dask. Install it: pip install "dask[distributed]".') from error
+    with ExitStack() as stack:
+        client = scheduler
+        if not isinstance(client, distributed.Client):
+            try:
+                client = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
+            except (OSError, ValueError) as error:
+                raise InputError(f"{scheduler}: no dask scheduler answers ({error}). Check it.") from error
+        futures = client.map(_call_alone, [function] * len(items), items, pure=False)
+        stack.callback(client.cancel, futures)
+        positions = {future.key: position for position, future in enumerate(futures)}
+        for future in distributed.as_completed(futures, loop=client.loop):
+            try:
+                value = future.result()
+            except Exception as error:  # dask has already retried it on other workers
+                value = ChildProcessError(f"dask could not run it ({type(error).__name__}: {error})")
+            yield positions[future.key], value
+
+
+def _call_alone(function: Callable[[Any], Any], item: Any) -> Any:
+    """A dask worker may have many threads, but BLAS limits and astropy's unit registry are per process."""
+    with _ONE_AT_A_TIME:
+        return function(item)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which under SLURM are fewer than the node's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _serve() -> None:
+    """Answer calls until the parent closes the pipe, or dies."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must stay out of the answers
+    sys.stderr.isatty = lambda: False  # type: ignore[method-assign]  # only the parent draws progress bars
+    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt), answers:
+        while True:
+            function, item = pickle.load(sys.stdin.buffer)
+            pickle.dump(function(item), answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()
