@@ -9,6 +9,7 @@ from popsynth.models.grid import Grid
 from popsynth.models.splice import LYMAN_LIMIT, level_ratio, splice
 
 FUV_FWHM = 0.4  # Å
+_PATTERN_PIXELS = 15  # σ: broader features are in the SED already
 
 # Where the library is held to the SED's luminosity, in Å. The bands skip Lyβ with O VI, Lyα with N V, and
 # C IV, whose profiles differ between the two. The first three follow the converging Lyman lines, whose
@@ -29,18 +30,40 @@ _BANDS = (
 def with_fuv_lines(grid: Grid, wave: Array, stars: Array) -> Grid:
     """The library's lines on the SED's level. The library's own is up to twice too high for young bursts."""
     wave, stars = wave[wave > LYMAN_LIMIT], stars[..., wave > LYMAN_LIMIT]
-    ratio = level_ratio(grid, wave, stars, _BANDS)
+    pattern = _stand_in_lines(grid.ages, wave, stars)
+    ratio = pattern * level_ratio(grid, wave, stars * pattern, _BANDS)
     return splice(grid, wave, stars * ratio, FUV_FWHM, native_uv=1 / ratio)
 
 
+def _line_strength(wave: Array, spectra: Array) -> Array:
+    """How much the spectra bend per pixel: several per cent with lines, under 0.2% without."""
+    window = spectra[..., (wave > 1300) & (wave < 1700)]
+    return np.abs(np.diff(window, 2)).mean(axis=-1) / window.mean(axis=-1)
+
+
+def _stand_in_lines(ages: Array, wave: Array, stars: Array) -> Array:
+    """The factor [1, age, wavelength] that makes up for the lines that old spectra lose.
+
+    The library holds only hot stars, so its lines fade out after 30–70 Myr. Real B stars keep theirs, and a
+    fit takes featureless old stars to dilute young ones. So the last full pattern fills in what has faded.
+    """
+    from scipy.ndimage import gaussian_filter1d
+
+    pattern, strength = np.ones_like(stars), _line_strength(wave, stars[0])
+    b_stars = (ages >= 10) & (ages <= 30)
+    if b_stars.any():
+        last = np.flatnonzero(strength >= 0.8 * np.median(strength[b_stars]))[-1]
+        lines = stars[0, last] / np.maximum(gaussian_filter1d(stars[0, last], _PATTERN_PIXELS), 1e-300)
+        pattern[0, last:] += np.outer(np.maximum(1 - strength[last:] / strength[last], 0), np.maximum(lines, 0.05) - 1)
+    return pattern
+
+
 def note_lost_lines(grid: Grid) -> Grid:
-    """Record in `meta["fuv_lines_until_myr"]` the last age with FUV lines at each metallicity; 0 if none."""
+    """Record in `meta["fuv_lines_until_myr"]` the last age with FUV lines of its own at each metallicity; 0 if none."""
     until = np.zeros(grid.metallicities.size)
     limits = grid.meta["limits"]
     if grid.native_uv is not None:
-        window = grid.stellar[..., (grid.wave > 1300) & (grid.wave < 1700)]
-        # Lines bend the spectrum by several per cent a pixel; the interpolated SED, by under 0.2%.
-        has_lines = np.abs(np.diff(window, 2)).mean(axis=2) > 0.005 * window.mean(axis=2)
+        has_lines = _line_strength(grid.wave, grid.stellar * grid.native_uv.astype(float)) > 0.005
         until = (has_lines * grid.ages).max(axis=1)
         lost = [
             f"{age:.0f} Myr at Z = {z:g}"
@@ -51,6 +74,7 @@ def note_lost_lines(grid: Grid) -> Grid:
         if lost:
             limits.append(
                 f"The FUV library holds only hot stars. Its lines are lost beyond {', '.join(lost)}; "
-                "older spectra are the SED there, sampled at 10 Å."
+                "older spectra are the SED there, under the line pattern of the oldest full one, if the run has "
+                'ages of 10–30 Myr. uv_scale = "native" leaves them bare.'
             )
     return replace(grid, meta=grid.meta | {"fuv_lines_until_myr": until.tolist(), "limits": limits})

@@ -129,18 +129,15 @@ def solve(
 
 
 def _refined(best: BestFit) -> list[Kinematics]:
-    return [
-        nuisance.refine_kinematics(
-            best.light,
-            o.spectrum.select(o.used),
-            start,
-            noise,
-            _SIGNIFICANT if start == AT_REST else _SETTLED,
-        )
-        for o, start, noise in zip(
-            best.problem.observations, best.kinematics, best.variance_scales(), strict=False
-        )
-    ]
+    motions = []
+    for observation, start, residuals in zip(
+        best.problem.observations, best.kinematics, best.residuals, strict=False
+    ):
+        noise = nuisance.variance_scale(residuals, reach=1)  # on the scale of a line
+        gain = _SIGNIFICANT if start == AT_REST else _SETTLED
+        used = observation.spectrum.select(observation.used)
+        motions.append(nuisance.refine_kinematics(best.light, used, start, noise, gain))
+    return motions
 
 
 def _on_pixels(

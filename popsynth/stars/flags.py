@@ -31,7 +31,7 @@ def unneeded_populations(best: BestFit, variance_scale: Array, rng: np.random.Ge
     dropped = np.array(list(product((False, True), repeat=count))[:-1])  # the first row drops nothing
     starts = search.draw(len(dropped), 8)
     starts[:, :2] = best.minima[:2]
-    bounds = library.mass_bounds * ~dropped[..., None]
+    bounds = np.where(dropped[..., None], 0.0, library.mass_bounds)
     cost = search.relax(starts, np.zeros(len(dropped), int), mass_bounds=bounds, tolerance=0.3)[1].min(axis=1)
     spare = np.flatnonzero(cost < cost[0] + _NEEDED)
     unneeded = dropped[max(spare, key=lambda row: (dropped[row].sum(), -cost[row]))][library.mass_slots]
@@ -51,11 +51,17 @@ def stellar_flags(
         name = f"pop{p + 1}"
         if p in unneeded:
             flags[f"stars.{name}.not_needed"] = (
-                f"The data do not need {name}: its values, and its feedback, are allowed rather than measured."
+                f"The data do not need {name}: without it the others, refitted, do nearly as well. Its values "
+                "and its feedback are allowed rather than measured."
             )
             continue
         if not library.model.is_mixture and (stuck := _at_bounds(best, p)):
             flags[f"stars.{name}.at_bound"] = f"The best fit of {name} is at a bound: {', '.join(stuck)}."
+        if _on_stand_in_lines(best, p, result):
+            flags[f"stars.{name}.fuv_lines"] = (
+                f"{name} gives much of the FUV light at an age for which the grid has no FUV lines of its own, "
+                "so its share, and the light-weighted age, are less certain than the errors say."
+            )
         if f"stars.{name}.mass" in result and result[f"stars.{name}.mass"].median < STOCHASTIC_MASS:
             flags[f"stars.{name}.stochastic"] = (
                 f"{name} has under {STOCHASTIC_MASS:.0e} M☉, too few massive stars to fill the IMF: its age, "
@@ -89,6 +95,19 @@ def prior_only(best: BestFit, samples: Samples) -> list[str]:
         if np.log(solutions.masses[:, p]).std() > 0.8 * MASS_SCATTER:
             names.append(f"pop{p + 1}.mass")
     return names
+
+
+def _on_stand_in_lines(best: BestFit, p: int, result: Result) -> bool:
+    grid, forward = best.likelihood.library.block_of[p].grid, best.problem.forward
+    until = grid.meta.get("fuv_lines_until_myr")
+    if not until or all(
+        o.spectrum.wave[0] > 2000 * (1 + forward.redshift) for o in best.problem.observations
+    ):
+        return False
+    age, metals, share = (
+        result[f"stars.pop{p + 1}.{key}"].best for key in ("age", "metallicity", "light_fraction")
+    )
+    return share > 0.15 and age > np.interp(np.log(metals), np.log(grid.metallicities), until)
 
 
 def _at_bounds(best: BestFit, p: int) -> list[str]:

@@ -129,7 +129,10 @@ class Library:
 
 
 def _as_grid(grid: Grid | PathLike) -> Grid:
-    return grid if isinstance(grid, Grid) else load_grid(grid)
+    loaded = grid if isinstance(grid, Grid) else load_grid(grid)
+    if loaded.meta.get("bands"):
+        raise InputError(f"the grid {loaded.name!r} holds magnitudes, not spectra. Use it for [clusters].")
+    return loaded
 
 
 def _source(populations: tuple[Population, ...], p: int, name: str) -> int:

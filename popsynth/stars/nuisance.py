@@ -65,13 +65,13 @@ def refine_kinematics(
     return Kinematics(*found.x[0].tolist()) if found.cost[0] < scan[0] - min_gain else start
 
 
-def variance_scale(residuals: Array) -> float:
+def variance_scale(residuals: Array, reach: int | None = None) -> float:
     """By how much the variances of whitened `residuals` must grow to match them; at least 1.
 
     It is their mean square times their correlation length, by Geyer's (1992) initial monotone sequence.
-    That is the noise power at the long scales on which the stars are measured.
+    That is the noise power on long scales; `reach` limits it to those of so many pairs of bins.
     """
     size = residuals.size
     covariance = np.fft.irfft(np.abs(np.fft.rfft(residuals, 2 * size)) ** 2)[: 2 * (size // 4)] / size
-    pairs = np.minimum.accumulate(covariance.reshape(-1, 2).sum(axis=1))
+    pairs = np.minimum.accumulate(covariance.reshape(-1, 2).sum(axis=1))[:reach]
     return max(2 * pairs[pairs > 0].sum() - covariance[0], covariance[0], 1.0)

@@ -165,6 +165,28 @@ def fit(settings: StarsSettings, state: RunState, errors: Any = None) -> Result:
     return fit_stars(**fit_arguments(settings, state), **effort)
 
 
+def check(settings: StarsSettings, state: RunState) -> list[str]:
+    """Build the model and the bins, and fit nothing."""
+    from popsynth.spectra.masks import lost_wind_lines
+    from popsynth.stars.fit import set_up
+
+    arguments = fit_arguments(settings, state)
+    del arguments["seed"]
+    problem = set_up(**arguments)
+    library = problem.forward.library
+    remarks = [
+        f"pop{p + 1}: {age[0]:g}–{age[1]:g} Myr, Z = {z[0]:g}–{z[1]:g}, E(B−V) = {ebv[0]:g}–{ebv[1]:g}, "
+        f"from {block.grid.name}."
+        for p, (block, (age, z, ebv)) in enumerate(zip(library.block_of, library.bounds, strict=True))
+    ]
+    for observation in problem.observations:
+        masks = ", ".join(f"{name} {mask.sum()}" for name, mask in observation.masks.items()) or "none"
+        remarks.append(f"{observation.spectrum.name}: {observation.used.sum()} bins to fit. Masked: {masks}.")
+    if lost := lost_wind_lines([o.spectrum for o in problem.observations], state.redshift):
+        remarks.append(f"Wind lines masked or not covered: {', '.join(lost)}.")
+    return remarks
+
+
 def run(settings: StarsSettings, state: RunState) -> Result:
     """Fit, leave the continua for the later steps, and add the feedback."""
     from popsynth.feedback.stellar import stellar_feedback

@@ -1,0 +1,129 @@
+"""The stellar fit against lmfit's differential evolution and pPXF: CPU time on one core, in one run.
+
+The case is knot B of Haro 11, simulated at S/N 20 in 3,455 unmasked pixels, with the paper's priors.
+pPXF is for this benchmark only: pip install ppxf. `--quick` leaves the peers out.
+"""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from knots import DISTANCE, REDSHIFT, TWO_METALLICITIES, observe
+from threadpoolctl import threadpool_limits
+
+from popsynth.spectra.masks import MaskOptions
+from popsynth.stars import KNOT_B, StellarModel, fit_stars
+from popsynth.stars.fit import set_up
+
+NO_MASKS = MaskOptions(**{field.name: 0 for field in fields(MaskOptions)})
+SPECTRA = observe(KNOT_B, seed=0)
+
+
+def timed(label: str, job: Callable[[int], float], repeats: int) -> float:
+    """Print and return the median time of `job`, which takes a seed and returns χ²."""
+    times, values = [], []
+    for seed in range(repeats):
+        start = time.process_time()
+        values.append(job(seed))
+        times.append(time.process_time() - start)
+    spread = f"({min(times):.3f}–{max(times):.3f})"
+    print(
+        f"{label:44} {np.median(times):8.3f} s {spread:18} χ² {min(values):.2f}–{max(values):.2f}", flush=True
+    )
+    return float(np.median(times))
+
+
+def ours(model: StellarModel, errors: Any) -> Callable[[int], float]:
+    """The whole of fit_stars, from spectra in memory."""
+    options = {"distance": DISTANCE, "model": model, "masks": NO_MASKS, "errors": errors}
+    return lambda seed: fit_stars(SPECTRA, REDSHIFT, seed=seed, **options)["stars.chi2"].best
+
+
+class Peers:
+    """They get the templates already broadened and binned; that time is not charged to them."""
+
+    def __init__(self) -> None:
+        problem = set_up(SPECTRA, REDSHIFT, DISTANCE, 1, TWO_METALLICITIES, NO_MASKS, ())
+        binned, self.library = [o.spectrum for o in problem.observations], problem.forward.library
+        self.flux, self.error, wave = (
+            np.concatenate([getattr(s, k) for s in binned]) for k in ("flux", "error", "wave")
+        )
+        self.templates = np.vstack([problem.forward.templates(s) for s in binned]).T.copy()
+        self.depth = problem.forward.optical_depth(wave)
+
+    def lmfit(self, seed: int) -> float:
+        """Twelve parameters, with the residuals in NumPy."""
+        import lmfit
+
+        block, parameters = self.library.blocks[0], lmfit.Parameters()
+        ages, cube = np.log(block.grid.ages[block.ages]), self.templates.reshape(*block.shape, -1)
+        for p, bounds in enumerate(self.library.bounds):
+            for name, (low, high) in zip(("age", "z", "ebv", "mass"), [*bounds, (0, 1e9)], strict=True):
+                parameters.add(f"{name}{p}", (low + high) / 2, min=low, max=high)
+
+        def residuals(trial: Any) -> np.ndarray:
+            values, model = trial.valuesdict(), 0.0
+            for p in range(3):
+                age, z = np.log(values[f"age{p}"]), np.log2(values[f"z{p}"] / 0.004)
+                i = min(np.searchsorted(ages, age), ages.size - 1) - 1
+                a = (age - ages[i]) / (ages[i + 1] - ages[i])
+                weights = values[f"mass{p}"] * np.array([(1 - a) * (1 - z), (1 - a) * z, a * (1 - z), a * z])
+                model = model + weights @ cube[i : i + 2].reshape(4, -1) * np.exp(
+                    -values[f"ebv{p}"] * self.depth
+                )
+            return (model - self.flux) / self.error
+
+        options = {"tol": 0, "atol": 0.05, "max_nfev": 600_000, "seed": seed}
+        return lmfit.minimize(residuals, parameters, "differential_evolution", **options).chisqr
+
+    def ppxf(self, seed: int) -> float:
+        """Every template free, under one dust screen for each age range, with fixed kinematics."""
+        from ppxf.ppxf import ppxf
+
+        block = self.library.blocks[0]
+        group = np.repeat(np.searchsorted([4, 40], block.grid.ages[block.ages]), block.shape[1])
+        level = np.median(self.flux)
+        screens = [
+            {
+                "start": [0.2],
+                "bounds": [[0.01, 0.8]],
+                "component": group == p,
+                "func": lambda _, e: np.exp(-e * self.depth),
+            }
+            for p in range(3)
+        ]
+        templates = (self.templates / np.median(self.templates, axis=1, keepdims=True)).T
+        lam = 1000 * np.exp(np.arange(self.flux.size) * 100 / 299792.458)
+        fit = ppxf(
+            templates, self.flux / level, self.error / level, 100, [0, 1], moments=-2, degree=-1, dust=screens, lam=lam, quiet=True
+        )  # fmt: skip
+        return float(np.sum(((fit.bestfit * level - self.flux) / self.error) ** 2))
+
+
+def main() -> None:
+    """Print the times and their ratios."""
+    for errors in ("none", "posterior"):
+        ours(TWO_METALLICITIES, errors)(0)  # loads the grid and the compiled kernels
+    times = {}
+    for name, model in (("two metallicities", TWO_METALLICITIES), ("five metallicities", StellarModel())):
+        for errors, repeats in (("none", 15), ("monte-carlo", 3), ("posterior", 5)):
+            times[name, errors] = timed(f"popsynth, {name}, {errors}", ours(model, errors), repeats)
+        print(f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+    if "--quick" in sys.argv:
+        return
+    peers = Peers()
+    ppxf, lmfit = timed("pPXF", peers.ppxf, 7), timed("lmfit baseline", peers.lmfit, 3)
+    for (name, errors), seconds in times.items():
+        fits = 100 if errors == "monte-carlo" else 1
+        print(
+            f"{name}, {errors}: {lmfit / seconds:.0f}× lmfit, {fits * ppxf / seconds:.1f}× {fits} pPXF fit(s)"
+        )
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
