@@ -14,14 +14,18 @@ def figures(result: Result) -> dict[str, Figure]:
     """The figure "redshift_fit", if `result` holds a measured redshift."""
     if "redshift/wave" not in result.arrays:
         return {}
-    wave, flux, model, mask = (np.asarray(result.arrays[f"redshift/{k}"]) for k in ("wave", "flux", "model", "mask"))
+    wave, flux, model, mask = (
+        np.asarray(result.arrays[f"redshift/{k}"]) for k in ("wave", "flux", "model", "mask")
+    )
     meta, redshift = result.meta["redshift"], result["redshift.z"]
     rest, template = wave / (1 + redshift.best), meta["features"] == "template"
     if template:
         pieces = np.array_split(np.arange(wave.size), _PANELS)
         layout = [[f"piece{i}"] for i in range(_PANELS)]
     else:  # the windows with the strongest lines, in order of wavelength
-        pieces = np.split(np.arange(wave.size), np.flatnonzero(np.diff(wave) > 5 * np.median(np.diff(wave))) + 1)
+        pieces = np.split(
+            np.arange(wave.size), np.flatnonzero(np.diff(wave) > 5 * np.median(np.diff(wave))) + 1
+        )
         pieces = sorted(sorted(pieces, key=lambda p: -np.ptp(model[p]))[:_WINDOWS], key=lambda p: p[0])
         columns = min(len(pieces), 3)
         names = [f"piece{i}" for i in range(len(pieces))] + ["."] * (-len(pieces) % columns)
@@ -40,7 +44,9 @@ def figures(result: Result) -> dict[str, Figure]:
     panels["piece0"].legend(fontsize="small")
     if "scan" in panels:
         scan = panels["scan"]
-        scan.plot(result.arrays["redshift/scan_z"], result.arrays["redshift/scan_score"], color=style.DATA, lw=0.5)
+        scan.plot(
+            result.arrays["redshift/scan_z"], result.arrays["redshift/scan_score"], color=style.DATA, lw=0.5
+        )
         scan.axvline(redshift.best, color=style.COMPONENTS[0], alpha=0.5, lw=4, zorder=0)
         scan.set_xscale("symlog", linthresh=0.1)
         scan.set(xlabel="Trial redshift", ylabel="Match (S/N)", xlim=(-0.01, None))

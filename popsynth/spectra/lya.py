@@ -44,7 +44,9 @@ def fit_lya(
     rng = random_stream(seed, "lya")
     # Half of the refits have a freer continuum, so that the choice of its degree counts in the errors.
     starts = np.tile(x, ((_SAMPLES if errors else _RECTIFIED_WITH) // 2, 1))
-    samples = rng.permutation(np.vstack([each.solve(starts, rng=rng).x for each in (problem, solution.freer)]))
+    samples = rng.permutation(
+        np.vstack([each.solve(starts, rng=rng).x for each in (problem, solution.freer)])
+    )
     milky_way_damped = solution.has_milky_way and np.percentile(samples[:, voigt.COLUMN_MW], 5) > UNDAMPED
     # What `rectify` divides out: the best fit, then some samples. An undamped galaxy stays as it is,
     # unless it shares a trough with the Milky Way, when only their sum is well known.
@@ -79,8 +81,8 @@ def fit_lya(
                 "method": (
                     "Voigt profiles for the galaxy and the Milky Way were fitted to Lyα through the "
                     f"line-spread function, on {method} of degree {solution.degree}. Errors come from "
-                    f"{len(samples)} refits of the profiles and the continuum together, with the noise scaled "
-                    f"by {solution.noise_scale:.2f} to match the residuals."
+                    f"{len(samples)} refits of the profiles and the continuum together, with the noise "
+                    f"scaled by {solution.noise_scale:.2f} to match the residuals."
                 ),
                 "citations": ["Morton 2003, ApJS 149, 205", "Sirressi et al. 2022, MNRAS 510, 4819"],
             }
@@ -148,7 +150,9 @@ def _absorption(solution: Solution, samples: Array, rng: np.random.Generator) ->
     }
     if not solution.damped:
         unknown = {n: Estimate(math.nan, unit=e.unit, note="no damping wing") for n, e in galaxy.items()}
-        galaxy = unknown | {"log_nhi": _column_limit(solution, rng) if galaxy["log_nhi"].samples.size else galaxy["log_nhi"]}
+        galaxy = unknown | {
+            "log_nhi": _column_limit(solution, rng) if galaxy["log_nhi"].samples.size else galaxy["log_nhi"]
+        }
     milky_way = {
         "log_nhi_mw": estimate(voigt.COLUMN_MW, _LOG_COLUMN),
         "velocity_mw": estimate(voigt.VELOCITY_MW, _KMS),
@@ -187,7 +191,9 @@ def _emission(
     """The flux above the damped trough, or else the continuum, and its rest equivalent width."""
     problem, centre = solution.problem, (1 + redshift) * LYA.wave
     bins, rows = problem.bins, np.vstack([solution.x, samples])
-    continua = problem.models(rows)[0]
+    continua = problem.models(rows)[0] * (
+        1 + np.outer(np.r_[0, rng.normal(size=len(samples))], problem.doubt)
+    )
     rows[:, voigt.COVERING] *= solution.damped
     beneath = continua * problem.absorbers.transmission(rows)
     bright = bins.wave[solution.emission & ~bins.mask & (bins.flux > beneath[0])]
@@ -199,7 +205,9 @@ def _emission(
         note = "masked pixels or geocoronal Lyα cover the line"
         return {name: Estimate(math.nan, unit=unit, note=note) for name, unit in units.items()}
     if not solution.damped:  # the blue-shifted absorption between two peaks is not negative emission
-        width = width * (np.interp(line.wave, bins.wave, bins.flux - beneath[0]) > 0 if bright.size > 1 else 1)
+        width = width * (
+            np.interp(line.wave, bins.wave, bins.flux - beneath[0]) > 0 if bright.size > 1 else 1
+        )
     observed = width @ np.interp(line.wave, line.wave[seen], line.flux[seen])
     noise = np.r_[0, rng.standard_normal(len(samples))] * np.linalg.norm((width * line.error)[seen])
     flux = observed + noise - np.array([width @ np.interp(line.wave, bins.wave, row) for row in beneath])
@@ -226,4 +234,7 @@ def _flags(solution: Solution) -> dict[str, str]:
             f"The Lyα trough does not reach zero: N(HI) is that in front of "
             f"{solution.x[voigt.COVERING]:.0%} of the light."
         )
+    low, high = (bound[voigt.VELOCITY] for bound in (solution.problem.lower, solution.problem.upper))
+    if solution.damped and low < high and not low < solution.x[voigt.VELOCITY] < high:
+        flags["lya.velocity_at_bound"] = "The Lyα trough's velocity is at its bound. Check the redshift."
     return flags

@@ -58,7 +58,9 @@ class LyaOptions:
         ):
             given = getattr(self, name)
             if given is not None and not (np.shape(given) == (2,) and least <= given[0] <= given[1] <= most):
-                raise InputError(f"Lyα fit: {name} is {given}. Give (low, high) within {least:g} to {most:g}.")
+                raise InputError(
+                    f"Lyα fit: {name} is {given}. Give (low, high) within {least:g} to {most:g}."
+                )
         if self.degree is not None and not 0 <= self.degree <= MAX_DEGREE:
             raise InputError(f"Lyα fit: degree is {self.degree}. Give 0 to {MAX_DEGREE}.")
         if bool(self.continuum_windows) != bool(self.wing_windows):
@@ -117,11 +119,15 @@ def solve(
         for windows in (options.continuum_windows, options.wing_windows)
     )
     if min(for_continuum.sum(), for_wings.sum()) < _MIN_BINS:
-        raise InputError(f"{spectrum.name}: a set of Lyα windows has under {_MIN_BINS} usable bins. Widen it.")
+        raise InputError(
+            f"{spectrum.name}: a set of Lyα windows has under {_MIN_BINS} usable bins. Widen it."
+        )
     core = in_ranges(bins, stretch * np.array(_EMISSION))
     rest = bins.wave / stretch
     degrees = [options.degree] if options.degree is not None else [1, 2] if stars else [1, 2, 3]
-    bases = {degree: level * _basis(rest, shape, degree, redshift) for degree in range(degrees[0], degrees[-1] + 2)}
+    bases = {
+        degree: level * _basis(rest, shape, degree, redshift) for degree in range(degrees[0], degrees[-1] + 2)
+    }
     degree, ignored = degrees[0], core
     blended = has_milky_way and abs(redshift) * LYA.wave < _BLENDED and options.log_nhi_mw == LOG_COLUMN_RANGE
     problem = Problem(
@@ -132,7 +138,9 @@ def solve(
     starts[:, COLUMN] = [0.01, 1.0, 10.0, 100.0]
     x = _best(problem, starts)[0]
     for _ in range(5):
-        problem, x, degree = _simplest(replace(problem, error=floor), x, {d: bases[d] for d in degrees}, options)
+        problem, x, degree = _simplest(
+            replace(problem, error=floor), x, {d: bases[d] for d in degrees}, options
+        )
         emission, outliers = _unmodelled(problem, x, rest, core)
         changed, ignored = np.sum((emission | outliers) != ignored), emission | outliers
         problem = replace(problem, for_continuum=for_continuum & ~ignored, for_wings=for_wings & ~ignored)
@@ -143,8 +151,8 @@ def solve(
     problem = replace(problem, error=scale * floor)
     x, profile = _profile(problem, x)
     if shape is not None:
-        line = _feature(rest, shape, 1185.0, 1228.0) / np.maximum(shape, 1e-3)
-        problem = replace(problem, doubt=_STELLAR_LYA_DOUBT * gaussian_filter1d(line, 4) * problem.model(x))
+        line = gaussian_filter1d(_feature(rest, shape, 1185.0, 1228.0) / np.maximum(shape, 1e-3), 4)
+        problem = replace(problem, doubt=_STELLAR_LYA_DOUBT * line)
     freer = replace(problem, basis=bases[degree + 1]) if options.degree is None else problem
     return Solution(problem, freer, x, degree, scale, emission, has_milky_way, profile)
 
@@ -206,7 +214,9 @@ def _bounds(options: LyaOptions, has_milky_way: bool) -> tuple[Array, Array]:
     log_nhi_mw = options.log_nhi_mw if has_milky_way else (LOG_COLUMN_RANGE[0],) * 2
     columns = 10 ** np.array([options.log_nhi, log_nhi_mw]) / COLUMN_UNIT
     galaxy = [columns[0], options.velocity, options.doppler]
-    lower, upper = np.transpose([*galaxy, columns[1], (-200, 200), (5, 80), options.covering_fraction or (1, 1)])
+    lower, upper = np.transpose(
+        [*galaxy, columns[1], (-200, 200), (5, 80), options.covering_fraction or (1, 1)]
+    )
     return lower, upper
 
 
@@ -220,7 +230,9 @@ def _simplest(
 ) -> tuple[Problem, Array, int]:
     """The lowest degree that the data allow, with partial covering only if the trough clearly has a floor."""
     fits = []
-    for (degree, basis), partial in product(bases.items(), [False] if options.covering_fraction else [False, True]):
+    for (degree, basis), partial in product(
+        bases.items(), [False] if options.covering_fraction else [False, True]
+    ):
         lower, starts = problem.lower.copy(), np.tile(x, (2, 1))
         if options.covering_fraction is None:
             lower[COVERING] = 0.5 if partial else 1.0
@@ -240,19 +252,23 @@ def _unmodelled(problem: Problem, x: Array, rest: Array, core: Mask) -> tuple[Ma
     scatter = max(1.0, 1.4826 * float(np.median(np.abs(residuals[usable & ~core]))))
     smooth = gaussian_filter1d(residuals, 1.5) * 2.3 / scatter  # 2.3 restores unit variance
     peaks = core & (smooth > 4)
-    emission = binary_dilation(binary_propagation(peaks, mask=(smooth > 1) & (np.abs(rest - LYA.wave) < _EMISSION_REACH)), iterations=2)
+    emission = binary_dilation(
+        binary_propagation(peaks, mask=(smooth > 1) & (np.abs(rest - LYA.wave) < _EMISSION_REACH)),
+        iterations=2,
+    )
     outliers = binary_dilation((np.abs(residuals) > 3.3 * scatter) & ~core)
     return emission, outliers & ~core
 
 
 def _profile(problem: Problem, x: Array) -> tuple[Array, tuple[Array, Array]]:
-    """The best parameters, and the least Δχ² at column densities across the allowed range."""
-    columns = 10 ** np.r_[13, 15, 17, 18:19.6:0.5, 19.75:22.6:0.25] / COLUMN_UNIT
-    if x[COLUMN] > 30 * UNDAMPED:  # then only the test for damping needs the profile
-        columns = np.array([UNDAMPED])
-    starts = np.tile(x, (columns.size + 1, 1))
-    starts[1:, COLUMN] = columns
-    minima = problem.solve(starts, fixed=COLUMN)
+    """The best parameters, and the least Δχ² at other column densities: all of them, unless it is damped."""
+    everywhere = 10 ** np.r_[13, 15, 17, 18:19.6:0.5, 19.75:23.1:0.25] / COLUMN_UNIT
+    for columns in (np.array([UNDAMPED]), everywhere):
+        starts = np.tile(x, (columns.size + 1, 1))
+        starts[1:, COLUMN] = columns
+        minima = problem.solve(starts, fixed=COLUMN)
+        if x[COLUMN] > 30 * UNDAMPED and minima.cost[1] - minima.cost[0] > 4 * SIGNIFICANT:
+            break
     x, cost = _best(problem, minima.x[np.argmin(minima.cost)])
     order = np.argsort(minima.x[:, COLUMN])
     return x, (minima.x[order, COLUMN], minima.cost[order] - cost)

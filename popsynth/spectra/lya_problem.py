@@ -32,9 +32,11 @@ class Problem:
     lower: Array
     upper: Array
     blended: bool
-    doubt: Array  # one standard deviation of the flux from an uncertainty that all bins share
+    doubt: Array  # a relative error of the continuum that all bins share
 
-    def solve(self, starts: Array, fixed: int | None = None, rng: np.random.Generator | None = None) -> Minima:
+    def solve(
+        self, starts: Array, fixed: int | None = None, rng: np.random.Generator | None = None
+    ) -> Minima:
         """Descend from each start, holding the parameter `fixed`.
 
         With `rng`, each start gets its own noise on the data and on the priors' centres, so that the
@@ -46,7 +48,8 @@ class Problem:
             lower[:, fixed] = upper[:, fixed] = starts[:, fixed]
         flux, offsets = np.tile(self.bins.flux, (len(starts), 1)), np.zeros(starts.shape)
         if rng is not None:
-            flux += self.error * rng.standard_normal(flux.shape) + np.outer(rng.normal(size=len(flux)), self.doubt)
+            flux += self.error * rng.standard_normal(flux.shape)
+            flux += np.outer(rng.standard_normal(len(flux)), self.doubt * self.model(starts[0]))
             offsets = rng.standard_normal(starts.shape)
         weight = self.for_wings / self.error
 
@@ -63,7 +66,11 @@ class Problem:
                 pull[:, COLUMN_MW] = np.log10(x[:, COLUMN_MW] / PRIOR_CENTRE[COLUMN_MW]) / _MILKY_WAY_SPREAD
                 rate[:, COLUMN_MW] = 1 / (np.log(10) * x[:, COLUMN_MW] * _MILKY_WAY_SPREAD)
             pull += offsets[rows]
-            return cost + np.sum(pull**2, 1), gradient + pull * rate, curvature + rate[:, None] ** 2 * np.eye(x.shape[1])
+            return (
+                cost + np.sum(pull**2, 1),
+                gradient + pull * rate,
+                curvature + rate[:, None] ** 2 * np.eye(x.shape[1]),
+            )
 
         return minimise(equations, starts, lower, upper, tolerance=0.01, max_steps=40)
 

@@ -13,7 +13,7 @@ from popsynth.core.units import C_KMS, Array, Mask
 
 # Rest ångströms: the absorption trough and the emission peak.
 WIND_LINES = {"N V": (1228.0, 1246.0), "Si IV": (1385.0, 1408.0), "C IV": (1534.0, 1558.0)}
-WOLF_RAYET = {"heii_1640": (1633.0, 1648.0), "blue_bump": (4600.0, 4720.0), "red_bump": (5760.0, 5860.0)}
+WOLF_RAYET = {"heii_1640": (1630.0, 1652.0), "blue_bump": (4600.0, 4750.0), "red_bump": (5760.0, 5860.0)}
 
 # Observed vacuum ångströms.
 _GEOCORONAL = np.array([(1213.2, 1218.2), (1301.0, 1307.2), (1355.0, 1356.3)])  # Lyα, O I, O I]
@@ -66,7 +66,8 @@ def excluded(spectrum: Spectrum, redshift: float, options: MaskOptions = MaskOpt
 
 def lost_wind_lines(spectra: Iterable[Spectrum], redshift: float) -> list[str]:
     """Which of N V, Si IV and C IV have under 40% of their range left in spectra that carry their masks."""
-    probes = (1 + redshift) * np.linspace(*np.transpose(list(WIND_LINES.values())), 100)
+    starts, stops = (1 + redshift) * np.transpose(list(WIND_LINES.values()))
+    probes = np.linspace(starts, stops, 100)
     seen = np.zeros(probes.shape, bool)
     for spectrum in spectra:
         low, high = spectrum.edges
@@ -111,13 +112,15 @@ def _widened(ranges: Array, factor: float) -> Array:
 
 
 def _gaps(spectrum: Spectrum, stretch: float, factor: float) -> Array:
-    """Stretches without data, and the pixels beside them, where the flux calibration fails."""
+    """Stretches without data, and the pixels beside them and at both ends, where the calibration fails."""
     good = np.flatnonzero(~spectrum.mask)
+    if not good.size:
+        return np.empty((0, 2))
     low, high = (edge[good] for edge in spectrum.edges)
-    pixel = high - low
-    before = np.flatnonzero(low[1:] - high[:-1] > np.maximum(3.0, 20 * pixel[:-1]))
-    margin = factor * np.maximum(0.5, pixel[before])
-    return np.column_stack([high[before] - margin, low[before + 1] + margin])
+    before = np.flatnonzero(low[1:] - high[:-1] > np.maximum(3.0, 4 * (high - low)[:-1]))
+    margin = factor * np.maximum(1.0, 2 * (high - low))
+    starts, stops = high - margin, low + margin
+    return np.column_stack([np.r_[0, starts[before], starts[-1]], np.r_[stops[0], stops[before + 1], np.inf]])
 
 
 def _geocoronal(spectrum: Spectrum, stretch: float, factor: float) -> Array:
@@ -175,13 +178,36 @@ STRONG_ABSORPTION = _waves(
     *("Fe II 2382", "Fe II 2586", "Fe II 2600", "Mg II 2796", "Mg II 2803", "Mg I 2852"),
 )
 _ON_WINDS = _waves(ABSORPTION, "Si IV 1393", "Si IV 1402", "C IV 1548", "C IV 1550")
+_TRACERS = _waves(ABSORPTION, "Si III 1206", "Si II 1260", "C II 1334")
 _TOO_WEAK = _waves(ABSORPTION, "Lyalpha", "N V 1238", "N V 1242")
 _WEAK = np.setdiff1d(_waves(ABSORPTION, *ABSORPTION), np.r_[STRONG_ABSORPTION, _ON_WINDS, _TOO_WEAK])
 
 
 def _interstellar(spectrum: Spectrum, stretch: float, factor: float) -> Array:
-    groups = ((STRONG_ABSORPTION, 650, 300), (_ON_WINDS, 500, 250), (_WEAK, 300, 150))
+    outflow = _outflow_speed(spectrum, stretch)
+    groups = (
+        (STRONG_ABSORPTION, max(650, outflow), 300),
+        (_ON_WINDS, max(500, outflow), 250),
+        (_WEAK, 300, 150),
+    )
     return np.vstack([_around(spectrum, stretch * waves, blue, red, factor) for waves, blue, red in groups])
+
+
+def _outflow_speed(spectrum: Spectrum, stretch: float) -> float:
+    """How far to the blue, in km/s, strong lines that have no stellar wind still absorb 15% on average."""
+    speeds = np.arange(-2500.0, 1500.0, 100.0)
+    pixels = np.searchsorted(spectrum.wave, stretch * np.outer(_TRACERS, 1 + speeds / C_KMS))
+    good = ~spectrum.mask
+    total, count = (np.diff(np.r_[0, np.cumsum(column)][pixels]) for column in (spectrum.flux * good, good))
+    seen = np.mean(count > 0, axis=1) > 0.9
+    flux = total[seen] / np.maximum(count[seen], 1)
+    level = np.sort(flux, axis=1)[:, 2 * speeds.size // 3, None]
+    if seen.sum() < 2 or np.any(level <= 0):
+        return 0.0
+    blue = speeds[:-1] < -400
+    depth = 1 - np.where(count[seen] > 0, flux / level, 1).mean(axis=0)[blue][::-1]
+    absorbed = np.cumsum(depth - 0.15)
+    return float(-speeds[:-1][blue][::-1][np.argmax(absorbed)] + 100) if absorbed.max() > 0 else 0.0
 
 
 def _milky_way(spectrum: Spectrum, stretch: float, factor: float) -> Array:
@@ -191,11 +217,38 @@ def _milky_way(spectrum: Spectrum, stretch: float, factor: float) -> Array:
 
 _BRIGHT = _waves(EMISSION, "[O III] 4959", "[O III] 5007", "Halpha")
 _NEBULAR = _waves(EMISSION, *EMISSION)
+_SERIES_LIMITS = np.array([(3640.0, 3692.0), (8200.0, 8475.0)])  # where Balmer and Paschen lines merge
 
 
 def _nebular(spectrum: Spectrum, stretch: float, factor: float) -> Array:
     speed = np.where(np.isin(_NEBULAR, _BRIGHT), 1000.0, 300.0)
-    return _around(spectrum, stretch * _NEBULAR, speed, speed, factor)
+    cores = _around(spectrum, stretch * _NEBULAR, speed, speed, 1.0)
+    return _widened(
+        np.vstack([cores, stretch * _SERIES_LIMITS, _bright_wings(spectrum, stretch, cores)]), factor
+    )
+
+
+def _bright_wings(spectrum: Spectrum, stretch: float, cores: Array) -> Array:
+    """How far lines that clearly stand above the continuum do so, and a fifth more to either side.
+
+    A line that is not in emission gives nothing, so a spectrum of stars alone keeps its Balmer wings.
+    """
+    first = np.searchsorted(spectrum.wave, stretch * 1600)
+    wave, flux, error = spectrum.wave[first:], spectrum.flux[first:], spectrum.error[first:]
+    bad = spectrum.mask[first:]
+    core = in_ranges(spectrum, cores)[first:]
+    free = np.flatnonzero(~core & ~bad)
+    if free.size < 20:
+        return np.empty((0, 2))
+    blocks = int(np.clip(np.log(wave[-1] / wave[0]) / 0.03, 1, free.size // 20))
+    rows = np.resize(free, (blocks, free.size // blocks))
+    level = np.interp(wave, wave[rows].mean(axis=1), np.median(flux[rows], axis=1))
+    excess = np.convolve(np.where(bad, 0, flux - level), np.full(5, 0.2), "same")
+    bright = core & (excess > 0.2 * np.abs(level) + 3 * error)
+    above = excess > 0.03 * np.abs(level) + 0.3 * error
+    starts, stops = np.flatnonzero(np.diff(above, prepend=False, append=False)).reshape(-1, 2).T
+    running = np.r_[0, np.cumsum(bright & ~bad)]
+    return _widened(np.column_stack([wave[starts], wave[stops - 1]])[running[stops] > running[starts]], 1.4)
 
 
 def _wolf_rayet(spectrum: Spectrum, stretch: float, factor: float) -> Array:

@@ -53,8 +53,11 @@ def emission_redshift(spectra: Sequence[Spectrum], low: float, high: float) -> f
     if not candidates.size:
         raise AmbiguousRedshift(f"the {waves.size} emission lines found match no starburst's")
 
-    axis = np.unique(np.concatenate([np.exp(np.arange(*np.log(s.wave[[0, -1]]), _TOLERANCE)) for s in spectra]))
-    rest = np.exp(np.arange(np.log(axis[0] / (1 + high)) - 0.01, np.log(axis[-1] / (1 + low)) + 0.01, _TOLERANCE / 2))
+    ends = np.log([spectrum.wave[[0, -1]] for spectrum in spectra])
+    axis = np.exp(np.unique(np.concatenate([np.arange(start, stop, _TOLERANCE) for start, stop in ends])))
+    rest = np.exp(
+        np.arange(ends.min() - np.log1p(high) - 0.01, ends.max() - np.log1p(low) + 0.01, _TOLERANCE / 2)
+    )
     observed = _pattern(axis, waves, np.log(heights / _THRESHOLD))
     template = _pattern(rest, _TEMPLATE[0], np.log1p(_TEMPLATE[1] / 0.2))
     *_, chi2 = template_redshift(observed, template, candidates, resample_method="linear_interpolated")
@@ -62,7 +65,9 @@ def emission_redshift(spectra: Sequence[Spectrum], low: float, high: float) -> f
     rivals = np.abs(np.log((1 + candidates) / (1 + best))) > 5 * _TOLERANCE
     margin = 0.1 * np.sum(observed.flux.value**2)
     if np.any(close := rivals & (np.array(chi2) < np.nanmin(chi2) + margin)):
-        raise AmbiguousRedshift(f"the emission lines fit z = {best:.4f} and {candidates[close][0]:.4f} almost equally")
+        raise AmbiguousRedshift(
+            f"the emission lines fit z = {best:.4f} and {candidates[close][0]:.4f} almost equally"
+        )
     return float(best)
 
 

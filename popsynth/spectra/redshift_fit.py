@@ -46,7 +46,9 @@ def match_templates(spectrum: Spectrum, templates: Sequence[Spectrum], redshift:
     """
     first, stretch = templates[0], 1 + redshift
     assert first.fwhm is not None
-    resolution = np.interp(spectrum.wave / stretch, first.wave, first.fwhm / first.wave, np.inf, np.inf) * C_KMS
+    resolution = (
+        np.interp(spectrum.wave / stretch, first.wave, first.fwhm / first.wave, np.inf, np.inf) * C_KMS
+    )
     usable = ~spectrum.mask & in_ranges(spectrum, stretch * first.wave[[0, -1]] * [1.01, 0.99])
     sharp = usable & (resolution < 2.5 * resolution[usable].min(initial=np.inf))
     if sharp.sum() < 50:
@@ -64,7 +66,9 @@ def match_templates(spectrum: Spectrum, templates: Sequence[Spectrum], redshift:
 
     def fit(velocity: float, sigma: float, weight: Array) -> Array:
         scale = stretch * (1 + velocity / C_KMS)
-        shapes = (resampling_operator((low * scale, high * scale), bins.edges, bins.wave * sigma / C_KMS) @ library).T
+        shapes = (
+            resampling_operator((low * scale, high * scale), bins.edges, bins.wave * sigma / C_KMS) @ library
+        ).T
         shapes = shapes / np.maximum(running_mean(shapes, good, size), 1e-9) - 1
         return 1 + nnls((shapes * weight).T, (bins.flux - 1) * weight)[0] @ shapes
 
@@ -93,7 +97,9 @@ def match_lines(
     window = np.r_[0, np.cumsum(np.diff(centres) / centres[1:] > 2 * reach / C_KMS)]
     inside = window[np.argmin(np.abs(bins.wave - centres[:, None]), axis=0)] == np.unique(window)[:, None]
     unit = float(np.median(bins.error[~bins.mask]))
-    straight = np.vstack([inside, inside * np.log(bins.wave / centres[np.unique(window, True)[1], None]) * 300])
+    straight = np.vstack(
+        [inside, inside * np.log(bins.wave / centres[np.unique(window, True)[1], None]) * 300]
+    )
     pixel = (bins.edges[1] - bins.edges[0]) / bins.wave * C_KMS
 
     def fit(velocity: float, sigma: float, weight: Array) -> Array:
@@ -109,8 +115,10 @@ def match_lines(
     x, covariance, model = _descend(fit, bins, weight, starts[np.argmin(costs)])
     flat = np.sum(((fit(C_KMS, 1.0, weight) - bins.flux) * weight) ** 2)
     residuals = ((model - bins.flux) * weight)[~bins.mask]
-    significance = np.sqrt(max(flat - residuals @ residuals, 0)) / _scatter(residuals)
-    return Match((1 + redshift) * (1 + x[0] / C_KMS) - 1, x[1], covariance, 0.0, bins, model, float(significance))
+    significance = np.sqrt(np.maximum(flat - residuals @ residuals, 0)) / _scatter(residuals)
+    return Match(
+        (1 + redshift) * (1 + x[0] / C_KMS) - 1, x[1], covariance, 0.0, bins, model, float(significance)
+    )
 
 
 def total_fwhm(model_fwhm: float, variance: Array) -> Array:

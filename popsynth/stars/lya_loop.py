@@ -41,7 +41,9 @@ def fit_lya_with_stars(
     rectified, previous = spectra, None
     for rounds in range(1, _MAX_ROUNDS + 1):  # noqa: B007
         wings = (1 + redshift) * np.array(_ALL_WINGS if previous is None else _INNER_WINGS)
-        continuum = stellar_continuum(fit([s.replace(mask=s.mask | in_ranges(s, wings)) for s in rectified]), spectrum)
+        continuum = stellar_continuum(
+            fit([s.replace(mask=s.mask | in_ranges(s, wings)) for s in rectified]), spectrum
+        )
         result = measure(continuum, errors=False)
         passed = result.arrays["lya/transmission"]
         change = np.inf if previous is None else np.percentile(np.abs(passed - previous), 90)
@@ -59,4 +61,6 @@ def fit_lya_with_stars(
 
 
 def _default_fit(spectra: list[Spectrum], redshift: float, masks: MaskOptions, seed: int) -> Result:
-    return fit_stars([s.replace(normalised=True) for s in spectra], redshift, masks=masks, errors="none", seed=seed)
+    return fit_stars(
+        [s.replace(normalised=True) for s in spectra], redshift, masks=masks, errors="none", seed=seed
+    )

@@ -16,7 +16,7 @@ from popsynth.core.lines import LYA
 from popsynth.core.result import Result
 from popsynth.core.seeds import random_stream
 from popsynth.core.spectrum import Spectrum
-from popsynth.core.units import C_KMS, FWHM_PER_SIGMA
+from popsynth.core.units import C_KMS, FWHM_PER_SIGMA, Array
 from popsynth.models import load_grid
 from popsynth.models.grid import Grid
 from popsynth.spectra.masks import WIND_LINES, MaskOptions, excluded, in_ranges
@@ -29,7 +29,10 @@ Method = Literal["auto", "template", "emission", "ciii1176", "ciii1247"]
 SEARCH_RANGE = (-0.003, 12.0)
 _NEARBY = 900.0 / C_KMS  # how far the truth may lie from a given redshift
 _AGES = (1.0, 3.0, 5.0, 10.0, 20.0, 40.0, 100.0)  # Myr
-_LEAST_SIGNIFICANCE = 5.0
+# Rest Å that do not move with the stars. C III 1176 and N IV 1718 are used only if all else is too weak.
+_WINDS = ((0.0, 1140.0), (LYA.wave, 1246.0), *WIND_LINES.values())
+_WEAK_WINDS = ((1172.0, 1179.0), (1710.0, 1724.0))
+_LEAST_SIGNIFICANCE = 4.5
 _SAMPLES = 2000
 _LOCAL_MASKS = MaskOptions(interstellar=0, nebular=0, wolf_rayet=0, forest=0)  # they need no redshift
 _DESCRIPTIONS = {
@@ -71,7 +74,11 @@ def measure_redshift(
             return _result(match, each, scan, seed)
         except AmbiguousRedshift as reason:
             reasons.append(str(reason))
-    remedy = "Give the redshift." if near is None else f"Check the redshift given, {near:g}, or try another method."
+    remedy = (
+        "Give the redshift."
+        if near is None
+        else f"Check the redshift given, {near:g}, or try another method."
+    )
     raise InputError(f"{', '.join(s.name for s in spectra)}: {', and '.join(reasons)}. {remedy}")
 
 
@@ -87,7 +94,9 @@ def _strongest(matches: list[Match], features: str) -> Match:
 
 
 def _by_emission(spectra: list[Spectrum], near: float | None) -> Match:
-    cleaned = [s.replace(mask=excluded(s, 0.0, replace(_LOCAL_MASKS, lya=0, milky_way=0, sky=0))) for s in spectra]
+    cleaned = [
+        s.replace(mask=excluded(s, 0.0, replace(_LOCAL_MASKS, lya=0, milky_way=0, sky=0))) for s in spectra
+    ]
     redshift = emission_redshift(cleaned, *_range(near))
     matches = []
     for spectrum in cleaned:
@@ -97,48 +106,66 @@ def _by_emission(spectra: list[Spectrum], near: float | None) -> Match:
     return _strongest(matches, "emission line")
 
 
-def _by_stars(spectra: list[Spectrum], near: float | None, method: str, grid: Grid) -> tuple[Match, Scan | None]:
-    templates, scan = _templates(grid), None
-    few = templates[len(templates) // 2 :][: len(_AGES) : 2] if len(templates) > len(_AGES) else templates
+def _by_stars(
+    spectra: list[Spectrum], near: float | None, method: str, grid: Grid
+) -> tuple[Match, Scan | None]:
+    templates, scan = _templates(grid, _AGES, grid.metallicities), None
+    few = _templates(grid, (2.0, 5.0, 30.0), np.array([0.004, 0.04]))
     if near is None:
         cleaned = [s.replace(mask=excluded(s, 0.0, _LOCAL_MASKS)) for s in spectra]
         scan = scan_templates(cleaned, few, *SEARCH_RANGE, interstellar=True)
         scan.require_one_peak("absorption lines")
     redshift = near if scan is None else scan.best
     assert redshift is not None
-    matches = []
     if method in C_III:
+        reach, matches = 1100.0 if method == "ciii1176" else 500.0, []
         for spectrum in spectra:
             spectrum = spectrum.replace(mask=excluded(spectrum, redshift, replace(_LOCAL_MASKS, lya=0)))
             with suppress(InputError):  # another spectrum may cover the line
-                matches.append(match_lines(spectrum, [C_III[method]], redshift, 1100.0 if method == "ciii1176" else 500.0, -1))
+                matches.append(match_lines(spectrum, [C_III[method]], redshift, reach, -1))
         return _strongest(matches, f"C III {method[4:]}"), scan
-    # Outflows pull a first estimate to the blue; the stars alone bring it back, and the masks with it.
-    for _ in range(2):
-        redshift = scan_templates(_photospheric(spectra, redshift), few, *_range(redshift if near is None else near), False).best
-    for spectrum in _photospheric(spectra, redshift):
+    try:
+        return _by_templates(spectra, redshift, templates, few, (*_WINDS, *_WEAK_WINDS)), scan
+    except AmbiguousRedshift:
+        return _by_templates(spectra, redshift, templates, few, _WINDS), scan
+
+
+def _by_templates(
+    spectra: list[Spectrum], start: float, templates: list[Spectrum], few: list[Spectrum], hidden: tuple
+) -> Match:
+    def masked(redshift: float) -> list[Spectrum]:
+        ranges = (1 + redshift) * np.array(hidden)
+        return [s.replace(mask=excluded(s, redshift) | in_ranges(s, ranges)) for s in spectra]
+
+    redshift, matches = start, []
+    for _ in range(2):  # outflows pull a first estimate to the blue; the stars bring it, and the masks, back
+        redshift = scan_templates(masked(redshift), few, *_range(start), interstellar=False).best
+    for spectrum in masked(redshift):
         with suppress(InputError):  # another spectrum may overlap the templates
             matches.append(match_templates(spectrum, templates, redshift))
-    return _strongest(matches, "stellar absorption line"), scan
+    return _strongest(matches, "stellar absorption line")
 
 
-def _photospheric(spectra: list[Spectrum], redshift: float) -> list[Spectrum]:
-    """With only the lines that form at the stars' own velocity left: C III 1176 and N IV 1718 blow out too."""
-    winds = (1 + redshift) * np.array([(0, 1140), (1172, 1179), (LYA.wave, 1246), (1710, 1724), *WIND_LINES.values()])
-    return [s.replace(mask=excluded(s, redshift) | in_ranges(s, winds)) for s in spectra]
-
-
-def _templates(grid: Grid) -> list[Spectrum]:
-    """Bursts of a few ages at each metallicity, by metallicity and then age."""
-    ages = np.unique(np.argmin(np.abs(np.log(grid.ages[:, None] / _AGES)), axis=0))
+def _templates(grid: Grid, ages: Sequence[float], metallicities: Array) -> list[Spectrum]:
+    """The grid's bursts nearest to each age and metallicity."""
+    rows, columns = (
+        np.unique(np.argmin(np.abs(np.log(nodes[:, None] / wanted)), axis=0))
+        for nodes, wanted in ((grid.metallicities, metallicities), (grid.ages, np.array(ages)))
+    )
     kept = slice(*np.searchsorted(grid.wave, [920, 9500]))
-    light = grid.luminosities(np.s_[:, ages, kept]).reshape(-1, grid.wave[kept].size).astype(float)
+    light = (
+        grid.luminosities(np.s_[rows[:, None], columns, kept])
+        .reshape(rows.size * columns.size, -1)
+        .astype(float)
+    )
     first = Spectrum(grid.wave[kept] * u.AA, light[0], fwhm=grid.fwhm[kept] * u.AA)
     return [first.replace(flux=flux) for flux in light]
 
 
 def _result(match: Match, method: str, scan: Scan | None, seed: int) -> Result:
-    draws = random_stream(seed, "redshift").multivariate_normal([0, match.sigma**2], match.covariance, _SAMPLES)
+    draws = random_stream(seed, "redshift").multivariate_normal(
+        [0, match.sigma**2], match.covariance, _SAMPLES
+    )
     velocity, variance = np.vstack([[0, match.sigma**2], draws]).T
     bins, kms = match.bins, u.km / u.s
     redshifts = (1 + match.redshift) * (1 + velocity / C_KMS) - 1
@@ -155,7 +182,12 @@ def _result(match: Match, method: str, scan: Scan | None, seed: int) -> Result:
         if np.percentile(sigma, 5) <= 0 or estimates["fwhm"].limit:
             estimates["sigma"] = estimates["sigma"].as_limit("upper")
     unit = u.one if method == "template" else bins.unit
-    arrays = {"wave": bins.wave * u.AA, "flux": bins.flux * unit, "mask": bins.mask, "model": match.model * unit}
+    arrays = {
+        "wave": bins.wave * u.AA,
+        "flux": bins.flux * unit,
+        "mask": bins.mask,
+        "model": match.model * unit,
+    }
     if scan is not None:
         arrays |= {"scan_z": scan.redshifts, "scan_score": scan.scores}
     meta = {
@@ -166,6 +198,13 @@ def _result(match: Match, method: str, scan: Scan | None, seed: int) -> Result:
         "citations": ["Sirressi et al. 2022, MNRAS 510, 4819"] if method in C_III else [],
     }
     flags = {}
+    if method == "template" and np.any(
+        in_ranges(bins, (1 + match.redshift) * np.array([1174, 1177])) & ~bins.mask
+    ):
+        flags["redshift.winds"] = (
+            "The photospheric lines are weak, so C III 1176 and N IV 1718 were used too. Their winds can "
+            "shift the redshift by about 30 km/s, and overstate the width."
+        )
     if method in C_III:
         flags["redshift.blend"] = (
             "C III 1176 is a blend, and C III 1247 lies on N V emission beside other lines: their widths "

@@ -16,7 +16,8 @@ class LyaSettings(Settings):
     """Fit the Lyα absorption and rectify the spectra. Gives `lya.*`. Bounds are [low, high] or one value."""
 
     continuum: Literal["auto", "stars", "local"] = Field(
-        "auto", description="The stellar fit, or a polynomial. auto: the stars if there is a [stars] table and no windows."
+        "auto",
+        description="The stellar fit or a polynomial. auto: the stars, given [stars] and no windows.",
     )
     log_nhi: Bounds | None = Field(None, description="The galaxy's log N(HI) in cm⁻². Default: 13 to 23.")
     velocity: Bounds | None = Field(None, description="km/s from the redshift. Default: −600 to 600.")
@@ -25,9 +26,15 @@ class LyaSettings(Settings):
     covering_fraction: Bounds | None = Field(
         None, description="The share of the light behind the gas. Default: 1, unless the trough has a floor."
     )
-    degree: int | None = Field(None, description="Of the continuum's polynomial. Default: chosen from the data.")
-    continuum_windows: list[Bounds] = Field([], description="Rest ångströms to which the continuum is fitted.")
-    wing_windows: list[Bounds] = Field([], description="Rest ångströms to which the Voigt profiles are fitted.")
+    degree: int | None = Field(
+        None, description="Of the continuum's polynomial. Default: chosen from the data."
+    )
+    continuum_windows: list[Bounds] = Field(
+        [], description="Rest ångströms to which the continuum is fitted."
+    )
+    wing_windows: list[Bounds] = Field(
+        [], description="Rest ångströms to which the Voigt profiles are fitted."
+    )
 
 
 def run(settings: LyaSettings, state: RunState, stars: stars_step.StarsSettings | None = None) -> Result:
@@ -43,9 +50,17 @@ def run(settings: LyaSettings, state: RunState, stars: stars_step.StarsSettings 
     if settings.continuum == "stars" or (settings.continuum == "auto" and stars and not options.wing_windows):
         from popsynth.stars.lya_loop import fit_lya_with_stars
 
-        fit = stars and (lambda spectra: stars_step.fit(stars, replace(state, spectra=spectra), errors="none"))
+        def fit(spectra: list) -> Result:
+            assert stars is not None
+            return stars_step.fit(stars, replace(state, spectra=spectra), "none")
+
         result, state.spectra = fit_lya_with_stars(
-            state.spectra, state.redshift, fit, options=options, masks=masks, seed=state.seed
+            state.spectra,
+            state.redshift,
+            fit if stars else None,
+            options=options,
+            masks=masks,
+            seed=state.seed,
         )
     else:
         spectrum = state.spectra[lya_spectrum(state.spectra, state.redshift)]

@@ -15,7 +15,8 @@ class RedshiftSettings(Settings):
     """Measure the redshift and the line width, within 900 km/s of a given redshift. Gives `redshift.*`."""
 
     method: Literal["auto", "template", "emission", "ciii1176", "ciii1247"] = Field(
-        "auto", description="auto: stellar templates if there is an ultraviolet spectrum, else emission lines."
+        "auto",
+        description="auto: stellar templates if there is an ultraviolet spectrum, else emission lines.",
     )
     adopt: bool = Field(False, description="Use the measured redshift in place of the given one.")
 
