@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from popsynth.core.result import Result
 
-_MAX_TABLE_ROWS = 20
+# Those that say what the estimates do not, and are short.
+_PRINTED_TABLES = ("comparison/table", "recovery/table", "xray/intervals")
 
 
 def print_result(result: "Result", as_json: bool = False) -> None:
@@ -27,18 +28,21 @@ def print_result(result: "Result", as_json: bool = False) -> None:
         print(printable(f"{run['name']}, at z = {run['redshift']:.6g}"))
     if any(estimate.samples.size or estimate.limit for estimate in result.values()):
         print(layout.LEGEND)
-    across = max((_width() - 28) // 22, 3)
     for area in layout.areas(result):
         heading(f"{layout.TITLES.get(area, area)} ({area}.*)")
         if area == "feedback" and "method" in result.meta.get(area, {}):
             print_sentences([result.meta[area]["method"]])  # it says which stars the sums include
-        parts = [as_text(block) for block in layout.estimate_blocks(result, area, across)]
+        blocks, tables = layout.estimate_blocks(result, area), []
         for path, table in result.tables.items():
-            if path.startswith(f"{area}/"):
-                text = as_text(layout.table_block(table, _MAX_TABLE_ROWS))
-                fits = len(table) <= _MAX_TABLE_ROWS and max(map(len, text.splitlines())) <= _width()
-                parts.append(text if fits else f"The table {path} has {len(table)} rows.")
-        print(printable(textwrap.indent("\n\n".join(parts), "  ")))
+            if path in _PRINTED_TABLES and path.startswith(f"{area}/"):
+                blocks.append(layout.table_block(table, len(table)))
+            elif path.startswith(f"{area}/"):
+                tables.append(path)
+        print(printable(textwrap.indent("\n\n".join(as_text(block, _width() - 2) for block in blocks), "  ")))
+        if tables:
+            more = f" and {len(tables) - 3} more" if len(tables) > 3 else ""
+            print()
+            print_sentences([f"Tables in the result: {', '.join(tables[:3])}{more}."])
         print_sentences(layout.unknowns(result, area))
     if result.flags:
         heading("Read before trusting these numbers")

@@ -123,30 +123,13 @@ def in_order(found: Sequence[str]) -> list[str]:
     return [area for area in dict.fromkeys(found) if area not in TITLES] + [a for a in TITLES if a in found]
 
 
-def estimate_blocks(result: "Result", area: str, across: int) -> list[Block]:
-    """An area's estimates, at most `across` values in a row.
-
-    Groups with the same quantities, such as pop1.age and pop2.age, share a table. The rest form a list.
-    """
+def estimate_blocks(result: "Result", area: str) -> list[Block]:
+    """An area's estimates. Groups with the same quantities, such as pop1 and pop2, share a table."""
     groups: dict[str, dict[str, Summary]] = {}
     for name in (name for name in result if name.startswith(f"{area}.")):
         group, _, quantity = name.removeprefix(f"{area}.").rpartition(".")
         groups.setdefault(group, {})[quantity] = result[name].summary()
-    families = _families({group: each for group, each in groups.items() if group})
-    blocks = [
-        block
-        for family in families
-        if len(family) > 1
-        for block in _pivot({group: groups[group] for group in family}, across)
-    ]
-    alone = ["", *(family[0] for family in families if len(family) == 1)]
-    rows: list[list[Cell]] = [
-        [Label(f"{group}.{quantity}".lstrip("."), summary["unit"]), rounded(summary)]
-        for group in alone
-        for quantity, summary in groups.get(group, {}).items()
-    ]
-    blocks.insert(0 if next(iter(groups), "") == "" else len(blocks), Block([], rows))
-    return [block for block in blocks if block.rows]
+    return [_pivot({group: groups[group] for group in family}) for family in _families(groups)]
 
 
 def unknowns(result: "Result", area: str) -> list[str]:
@@ -182,17 +165,18 @@ def _table_cell(value: Any) -> Cell:
         return "" if value is None else str(value)
     if not math.isfinite(value):
         return "" if math.isnan(value) else str(value)
-    shown = value if 1e-3 <= abs(value) < 1e5 else float(f"{value:.3g}")
+    shown = value if 1 <= abs(value) < 1e5 else float(f"{value:.4g}")
     return rounded({"median": shown, "low": None, "high": None, "limit": None})
 
 
 def _families(groups: dict[str, dict[str, Summary]]) -> list[list[str]]:
+    """The groups that have mostly the same quantities. What belongs to no group stays apart."""
     families: list[list[str]] = []
     for group, quantities in groups.items():
         for family in families:
             first = groups[family[0]].keys()
             shared, fewer = len(first & quantities.keys()), min(len(first), len(quantities))
-            if shared >= 0.7 * fewer and shared >= 0.4 * len(first | quantities.keys()):
+            if group and family[0] and shared >= max(0.7 * fewer, 0.4 * len(first | quantities.keys())):
                 family.append(group)
                 break
         else:
@@ -200,20 +184,20 @@ def _families(groups: dict[str, dict[str, Summary]]) -> list[list[str]]:
     return families
 
 
-def _pivot(groups: dict[str, dict[str, Summary]], across: int) -> list[Block]:
-    """With the groups across, unless there are fewer quantities, as with the fluxes of many lines."""
-    quantities = list(dict.fromkeys(name for each in groups.values() for name in each))
-    named = list(groups.items())
-    if len(groups) <= max(across, len(quantities)):
-        step = math.ceil(len(named) / math.ceil(len(named) / across))
-        return [_columns(named[start : start + step]) for start in range(0, len(named), step)]
-    whole = _columns(named)
-    turned = [list(row) for row in zip(whole.header, *whole.rows, strict=True)]
-    parts = ([[row[0], *row[n : n + across]] for row in turned] for n in range(1, len(turned[0]), across))
-    return [Block(part[0], part[1:]) for part in parts]
+def _pivot(groups: dict[str, dict[str, Summary]]) -> Block:
+    """With the groups across, unless they outnumber their quantities, as bands do."""
+    parents = {name.rpartition(".")[0] for name in groups}
+    prefix = parents.pop() if len(parents) == 1 else ""
+    block = _columns([(name.removeprefix(f"{prefix}."), each) for name, each in groups.items()], prefix)
+    if "" in groups:
+        return Block([], block.rows)
+    if len(groups) <= max(3, len(block.rows)):
+        return block
+    header, *rows = (list(row) for row in zip(block.header, *block.rows, strict=True))
+    return Block(header, rows)
 
 
-def _columns(named: Sequence[tuple[str, dict[str, Summary]]]) -> Block:
+def _columns(named: Sequence[tuple[str, dict[str, Summary]]], corner: str = "") -> Block:
     """A quantity gets one row for each unit that it comes in, so that no number sits beside a wrong one."""
     labels = dict.fromkeys(Label(name, each["unit"]) for _, column in named for name, each in column.items())
     rows: list[list[Cell]] = []
@@ -222,4 +206,4 @@ def _columns(named: Sequence[tuple[str, dict[str, Summary]]]) -> Block:
         rows.append(
             [label, *(rounded(each) if each and each["unit"] == label.unit else "" for each in found)]
         )
-    return Block(["", *(name for name, _ in named)], rows)
+    return Block([corner, *(name for name, _ in named)], rows)

@@ -1,5 +1,6 @@
 """A table as plain text, HTML or LaTeX. Whatever a user wrote stays text in each."""
 
+import math
 import re
 import unicodedata
 from html import escape
@@ -25,11 +26,18 @@ _GREEK = re.compile(r"GREEK SMALL LETTER (?!OMICRON)([A-Z]+)")
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def as_text(block: Block) -> str:
-    """In aligned columns."""
+def as_text(block: Block, width: float = math.inf) -> str:
+    """In aligned columns. Those beyond `width` continue below, with the first one repeated."""
     rows = [[_text(cell) for cell in row] for row in ([block.header] if block.header else []) + block.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    first, *others = (
+        [cell.ljust(max(map(len, column))) for cell in column] for column in zip(*rows, strict=True)
+    )
+    parts = [first]
+    for column in others:
+        if parts[-1] is not first and len(parts[-1][0]) + 2 + len(column[0]) > width:
+            parts.append(first)
+        parts[-1] = [f"{line}  {cell}" for line, cell in zip(parts[-1], column, strict=True)]
+    return "\n\n".join("\n".join(line.rstrip() for line in part) for part in parts)
 
 
 def as_html(block: Block) -> str:
@@ -51,6 +59,7 @@ def as_latex(block: Block) -> str:
 
 def _unit_text(unit: str) -> str:
     short = unit.replace("solMass", "M☉").replace("Angstrom", "Å").replace(" / ", "/")
+    short = re.sub(r"dex\((.+)\)", r"log \1", short)
     return re.sub(r"(?<=cm|pc)-?\d", lambda power: power[0].translate(_SUPERSCRIPTS), short)
 
 

@@ -162,7 +162,7 @@ def _area(result: Result, area: str) -> Iterator[str]:
     for part in (record, *record.values()):
         if isinstance(part, dict) and isinstance(part.get("method"), str) and " " in part["method"]:
             yield f"<p>{escape(part['method'])}</p>"
-    if blocks := layout.estimate_blocks(result, area, 6):
+    if blocks := layout.estimate_blocks(result, area):
         yield f'<p class="faint">In code, these names start with <code>{escape(area)}.</code></p>'
         yield f'<div class="tables">{"".join(map(as_html, blocks))}</div>'
     yield from (f'<p class="faint">{escape(sentence)}</p>' for sentence in layout.unknowns(result, area))
@@ -170,7 +170,8 @@ def _area(result: Result, area: str) -> Iterator[str]:
         if path.startswith(f"{area}/"):
             shown = f": the first {_TABLE_ROWS} of {len(table)} rows" if len(table) > _TABLE_ROWS else ""
             rows = as_html(layout.table_block(table, _TABLE_ROWS))
-            yield f"<details{'' if shown else ' open'}><summary>{escape(path)}{shown}</summary>"
+            state = " open" if path == f"{area}/table" and not shown else ""
+            yield f"<details{state}><summary>{escape(path)}{shown}</summary>"
             yield f"{rows}</details>"
     for grid in record.get("grids", ()):
         yield f"<details><summary>Limits of the {escape(grid['name'])} grid</summary>"
