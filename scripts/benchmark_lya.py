@@ -70,9 +70,8 @@ def main() -> None:
     parts = {key: np.asarray(array) for key, array in fit_lya(small, REDSHIFT).arrays.items()}
     bins = Spectrum(parts["lya/wave"] * u.AA, parts["lya/flux"], parts["lya/error"])
     for refits in (0, 200):
-        print(
-            f"| lmfit, one model, {refits} refits | {seconds(partial(with_lmfit, bins, parts['lya/used'], refits)):.2g} s | |"
-        )
+        spent = seconds(partial(with_lmfit, bins, parts["lya/used"], refits))
+        print(f"| lmfit, one model, {refits} refits | {spent:.2g} s | |")
     template = simulate(
         KNOT_B, np.arange(1000, 1900, 0.4) * u.AA, 0, noise=False, distance=1 * u.Mpc
     ).to_specutils()

@@ -1,7 +1,7 @@
 """Lyα: the column density from its damping wings, the spectrum without them, and the emission line."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 from astropy import units as u
@@ -47,6 +47,8 @@ def fit_lya(
     samples = rng.permutation(
         np.vstack([each.solve(starts, rng=rng).x for each in (problem, solution.freer)])
     )
+    if np.percentile(samples[:, voigt.COLUMN], 5) <= UNDAMPED:  # another continuum does without the wings
+        solution = replace(solution, damped=False)
     milky_way_damped = solution.has_milky_way and np.percentile(samples[:, voigt.COLUMN_MW], 5) > UNDAMPED
     # What `rectify` divides out: the best fit, then some samples. An undamped galaxy stays as it is,
     # unless it shares a trough with the Milky Way, when only their sum is well known.
@@ -87,7 +89,7 @@ def fit_lya(
                 "citations": ["Morton 2003, ApJS 149, 205", "Sirressi et al. 2022, MNRAS 510, 4819"],
             }
         },
-        flags=_flags(solution),
+        flags=_flags(solution, continuum is None),
     )
     rectified, divisor = rectify(spectrum, result), _divisor(problem.bins, result)[0]
     result.arrays |= {
@@ -151,7 +153,9 @@ def _absorption(solution: Solution, samples: Array, rng: np.random.Generator) ->
     if not solution.damped:
         unknown = {n: Estimate(math.nan, unit=e.unit, note="no damping wing") for n, e in galaxy.items()}
         galaxy = unknown | {
-            "log_nhi": _column_limit(solution, rng) if galaxy["log_nhi"].samples.size else galaxy["log_nhi"]
+            "log_nhi": _column_limit(solution, galaxy["log_nhi"], rng)
+            if galaxy["log_nhi"].samples.size
+            else galaxy["log_nhi"]
         }
     milky_way = {
         "log_nhi_mw": estimate(voigt.COLUMN_MW, _LOG_COLUMN),
@@ -168,13 +172,14 @@ def _absorption(solution: Solution, samples: Array, rng: np.random.Generator) ->
     return galaxy | milky_way
 
 
-def _column_limit(solution: Solution, rng: np.random.Generator) -> Estimate:
-    """The 95% limit of the profile likelihood, under a prior that is flat in the column density."""
+def _column_limit(solution: Solution, refits: Estimate, rng: np.random.Generator) -> Estimate:
+    """The 95% limit of the profile likelihood (flat prior in N) or of the refits, whichever is higher."""
     columns, excess = solution.profile
     fine = np.geomspace(columns[0], columns[-1], 4000)
     weight = fine * np.exp(-0.5 * np.interp(fine, columns, np.sqrt(np.maximum(excess, 0))) ** 2)
     draws = np.log10(rng.choice(fine, 10 * _SAMPLES, p=weight / weight.sum()) * voigt.COLUMN_UNIT)
-    return _at_least_undamped(Estimate(math.nan, draws, _LOG_COLUMN).as_limit("upper"))
+    limits = (each.as_limit("upper") for each in (Estimate(math.nan, draws, _LOG_COLUMN), refits))
+    return _at_least_undamped(max(limits, key=lambda limit: limit.best))
 
 
 def _at_least_undamped(limit: Estimate) -> Estimate:
@@ -220,7 +225,7 @@ def _emission(
     return found
 
 
-def _flags(solution: Solution) -> dict[str, str]:
+def _flags(solution: Solution, local: bool) -> dict[str, str]:
     flags = {}
     if not solution.damped:
         flags["lya.no_damping"] = "The galaxy's Lyα shows no damping wing: N(HI) is an upper limit."
@@ -234,7 +239,13 @@ def _flags(solution: Solution) -> dict[str, str]:
             f"The Lyα trough does not reach zero: N(HI) is that in front of "
             f"{solution.x[voigt.COVERING]:.0%} of the light."
         )
-    low, high = (bound[voigt.VELOCITY] for bound in (solution.problem.lower, solution.problem.upper))
-    if solution.damped and low < high and not low < solution.x[voigt.VELOCITY] < high:
-        flags["lya.velocity_at_bound"] = "The Lyα trough's velocity is at its bound. Check the redshift."
+    if solution.damped and abs(solution.x[voigt.VELOCITY]) > 300:
+        flags["lya.velocity"] = (
+            "The Lyα trough is over 300 km/s from the redshift, which biases N(HI). Check it."
+        )
+    if solution.damped and local:
+        flags["lya.local_continuum"] = (
+            "The continuum is a polynomial, so in a galaxy the stars' own Lyα counts as gas. For stars older "
+            "than about 20 Myr, fit with the stellar continuum."
+        )
     return flags

@@ -82,12 +82,7 @@ class Solution:
     emission: Mask  # the bins that Lyα emission fills
     has_milky_way: bool
     profile: tuple[Array, Array]  # column densities of the galaxy, and the least Δχ² at each
-
-    @property
-    def damped(self) -> bool:
-        """Whether the data demand damping wings."""
-        columns, excess = self.profile
-        return bool(np.all(excess[columns <= UNDAMPED * 1.001] > SIGNIFICANT))
+    damped: bool  # whether the data demand damping wings of the galaxy
 
 
 def lya_spectrum(spectra: list[Spectrum], redshift: float) -> int:
@@ -106,25 +101,55 @@ def lya_spectrum(spectra: list[Spectrum], redshift: float) -> int:
 def solve(
     spectrum: Spectrum, redshift: float, stars: Spectrum | None, options: LyaOptions, masks: MaskOptions
 ) -> Solution:
-    """Fit, mask what the model cannot be (emission, unlisted lines), and fit again until nothing changes."""
+    """The fit over a wide region, or over a narrow one if the continuum is too curved, as a quasar's is."""
     stretch = 1 + redshift
     has_milky_way = redshift < _MILKY_WAY_UP_TO and spectrum.wave[0] < LYA.wave
-    bins, shape = _binned(spectrum, redshift, stars, options, masks, has_milky_way)
+    trough = 3.5 * trough_half_width(spectrum, stretch, stretch)
+
+    def attempt(reach: float, degrees: list[int]) -> Solution:
+        low, high = stretch * (LYA.wave + max(reach, trough) * np.array([-1, 1]))
+        ends = np.array([min(low, LYA.wave - 30) if has_milky_way else low, high])
+        if options.wing_windows:
+            ends = stretch * np.array([_EMISSION, *options.continuum_windows, *options.wing_windows])
+        bins, shape = _binned(spectrum, redshift, stars, (ends.min(), ends.max()), options, masks)
+        return _iterate(
+            bins,
+            shape,
+            redshift,
+            degrees if options.degree is None else [options.degree],
+            options,
+            has_milky_way,
+        )
+
+    wide = attempt(60.0 if stars else 75.0, [1, 2])
+    if stars or wide.noise_scale < 4:
+        return wide
+    narrow = attempt(45.0, [1, 2, 3])
+    return narrow if narrow.noise_scale < wide.noise_scale / 2 else wide
+
+
+def _iterate(
+    bins: Spectrum,
+    shape: Array | None,
+    redshift: float,
+    degrees: list[int],
+    options: LyaOptions,
+    has_milky_way: bool,
+) -> Solution:
+    """Fit, mask what the model cannot be (emission, unlisted lines), and fit again until nothing changes."""
+    stretch = 1 + redshift
     level = float(np.percentile(bins.flux[~bins.mask], 75))
     if level <= 0:
-        raise InputError(f"{spectrum.name}: has no continuum around Lyα. Check the flux and the redshift.")
+        raise InputError(f"{bins.name}: has no continuum around Lyα. Check the flux and the redshift.")
     floor = np.hypot(bins.error, _ERROR_FLOOR * level)
     for_continuum, for_wings = (
         ~bins.mask & (in_ranges(bins, stretch * np.array(windows)) if windows else True)
         for windows in (options.continuum_windows, options.wing_windows)
     )
     if min(for_continuum.sum(), for_wings.sum()) < _MIN_BINS:
-        raise InputError(
-            f"{spectrum.name}: a set of Lyα windows has under {_MIN_BINS} usable bins. Widen it."
-        )
+        raise InputError(f"{bins.name}: a set of Lyα windows has under {_MIN_BINS} usable bins. Widen it.")
     core = in_ranges(bins, stretch * np.array(_EMISSION))
     rest = bins.wave / stretch
-    degrees = [options.degree] if options.degree is not None else [1, 2] if stars else [1, 2, 3]
     bases = {
         degree: level * _basis(rest, shape, degree, redshift) for degree in range(degrees[0], degrees[-1] + 2)
     }
@@ -137,11 +162,17 @@ def solve(
     starts = np.tile(PRIOR_CENTRE, (4, 1))
     starts[:, COLUMN] = [0.01, 1.0, 10.0, 100.0]
     x = _best(problem, starts)[0]
-    for _ in range(5):
+    for round_ in range(5):
         problem, x, degree = _simplest(
             replace(problem, error=floor), x, {d: bases[d] for d in degrees}, options
         )
         emission, outliers = _unmodelled(problem, x, rest, core)
+        if round_ == 0 and emission.any() and x[COLUMN] > UNDAMPED:
+            # Light in the trough is no emission if a floor explains all of it.
+            whole = replace(problem, for_continuum=for_continuum & ~outliers, for_wings=for_wings & ~outliers)
+            whole, floored, _ = _simplest(whole, x, {degree: bases[degree]}, options)
+            if floored[COVERING] < 1 and not _unmodelled(whole, floored, rest, core)[0].any():
+                problem, x, emission = whole, floored, np.zeros_like(core)
         changed, ignored = np.sum((emission | outliers) != ignored), emission | outliers
         problem = replace(problem, for_continuum=for_continuum & ~ignored, for_wings=for_wings & ~ignored)
         x = _best(problem, x)[0]
@@ -154,29 +185,24 @@ def solve(
         line = gaussian_filter1d(_feature(rest, shape, 1185.0, 1228.0) / np.maximum(shape, 1e-3), 4)
         problem = replace(problem, doubt=_STELLAR_LYA_DOUBT * line)
     freer = replace(problem, basis=bases[degree + 1]) if options.degree is None else problem
-    return Solution(problem, freer, x, degree, scale, emission, has_milky_way, profile)
+    # In a blend the trough is certain, and only the galaxy's share of it is in question.
+    damped = bool(np.all(profile[1][profile[0] <= UNDAMPED * 1.001] > (4.0 if blended else SIGNIFICANT)))
+    return Solution(problem, freer, x, degree, scale, emission, has_milky_way, profile, damped)
 
 
 def _binned(
     spectrum: Spectrum,
     redshift: float,
     stars: Spectrum | None,
+    ends: Range,
     options: LyaOptions,
     masks: MaskOptions,
-    has_milky_way: bool,
 ) -> tuple[Spectrum, Array | None]:
     """The region of the fit, masked and binned, and the stellar continuum on the same bins."""
     stretch = 1 + redshift
     if not spectrum.has_errors:
         raise InputError(f"{spectrum.name}: has no errors. Give them, or use read_spectrum to estimate them.")
-    if options.wing_windows:
-        ends = stretch * np.array([_EMISSION, *options.continuum_windows, *options.wing_windows])
-        low, high = ends.min(), ends.max()
-    else:
-        reach = max(60.0 if stars else 45.0, 3.5 * trough_half_width(spectrum, stretch, stretch))
-        low, high = stretch * (LYA.wave - reach), stretch * (LYA.wave + reach)
-        low = min(low, LYA.wave - 30) if has_milky_way else low
-    inside = in_ranges(spectrum, [(low, high)])
+    inside = in_ranges(spectrum, [ends])
     mask = excluded(spectrum, redshift, replace(masks, lya=0, forest=0))
     if stars is not None:
         if not np.array_equal(stars.wave, spectrum.wave):

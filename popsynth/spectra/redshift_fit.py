@@ -56,13 +56,13 @@ def match_templates(spectrum: Spectrum, templates: Sequence[Spectrum], redshift:
     bins = spectrum.replace(mask=~sharp).select(slice(*np.flatnonzero(sharp)[[0, -1]]))
     bins = rebin(bins, float(np.median((resolution * spectrum.wave)[sharp])) / C_KMS / 2)
     size = max(int(_CONTINUUM / C_KMS / np.median(np.diff(np.log(bins.wave)))), 9)
-    level = running_mean(bins.flux, 1.0 - bins.mask, size)
+    level = running_mean(bins.flux, np.where(bins.mask, 0.0, 1.0), size)
     mask = bins.mask | ~(level > 0.2 * np.median(level[~bins.mask])) | (level <= 0)
     bins = bins.scaled(1 / np.where(level > 0, level, np.inf)).replace(mask=mask)
     near = in_ranges(first, bins.wave[[0, -1]] / stretch * [0.98, 1.02])
     low, high = (edge[near] for edge in first.edges)
     library = np.transpose([t.flux[near] / t.flux[near].mean() for t in templates])
-    good, error = 1.0 - bins.mask, np.hypot(bins.error, 0.01)
+    good, error = np.where(bins.mask, 0.0, 1.0), np.hypot(bins.error, 0.01)
 
     def fit(velocity: float, sigma: float, weight: Array) -> Array:
         scale = stretch * (1 + velocity / C_KMS)

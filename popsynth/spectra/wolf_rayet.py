@@ -102,7 +102,7 @@ def measure_wolf_rayet(
         "detected": detected,
         "method": (
             "Broad Gaussians (σ = 500–1800 km/s) and narrow nebular lines were fitted above the stellar "
-            f"model, whose level and slope were freed locally. Below {_DETECTION:g}σ a feature is a 95% limit."
+            f"model, with its level and slope free. Below {_DETECTION:g}σ a feature is a 95% limit."
         ),
         "citations": [],
     }
@@ -127,7 +127,7 @@ def _age_check(stars: Result) -> dict[str, str]:
 
 
 def _region(spectrum: Spectrum, stars: Spectrum, redshift: float, name: str) -> tuple[Spectrum, Array] | None:
-    """The binned data and stellar model, or None unless they cover the feature and continuum on both sides."""
+    """The binned data and stellar model, or None unless they cover the feature and both its sides."""
     stretch, region = 1 + redshift, _FEATURES[name][0]
     inside = in_ranges(spectrum, stretch * np.array(region))
     zones = np.array([region[0], *WOLF_RAYET[name], region[1]]) * stretch
