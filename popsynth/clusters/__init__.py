@@ -6,6 +6,7 @@ from popsynth.clusters.distributions import fit_mass_function
 from popsynth.clusters.fit import Selection, fit_clusters
 from popsynth.clusters.images import Image, read_image
 from popsynth.clusters.knot import Knot, sum_clusters
+from popsynth.clusters.light import light_fractions
 from popsynth.clusters.model import ClusterModel
 from popsynth.clusters.photometry import Photometry, measure_clusters
 from popsynth.clusters.population import describe_population
@@ -22,6 +23,7 @@ __all__ = [
     "draw_clusters",
     "fit_clusters",
     "fit_mass_function",
+    "light_fractions",
     "measure_clusters",
     "measure_completeness",
     "read_catalogue",

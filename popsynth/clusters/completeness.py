@@ -68,7 +68,7 @@ def measure_completeness(
     inputs: list[Array] = []
     outputs: list[Array] = []
     for _ in track(range(200), "Adding artificial clusters"):
-        x, y = _places(image, table, aperture, count - sum(part.size for part in inputs), rng)
+        x, y = _places(image, table, options, count - sum(part.size for part in inputs), rng)
         inputs.append(rng.uniform(edges[0], edges[-1], x.size))
         data = image.data.copy()
         profile.draw(data, x, y, 10 ** (-0.4 * (inputs[-1] - zero_point)) / enclosed)
@@ -105,18 +105,18 @@ def _matching_profile(image: Image, aperture: apertures.Aperture, indices: Array
 
 
 def _places(
-    image: Image, sources: Table, aperture: apertures.Aperture, most: int, rng: np.random.Generator
+    image: Image, sources: Table, options: Photometry, most: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Valid places near real sources, no two close enough to disturb each other."""
+    """Valid places near real sources, no two close enough to raise each other's background."""
     from scipy.spatial import KDTree
 
     hosts = rng.integers(len(sources), size=min(2 * most, 8 * len(sources)))
     points = np.c_[sources["x"], sources["y"]][hosts] + rng.normal(0, _SCATTER, (hosts.size, 2))
     points = points[
-        np.isfinite(apertures.circle_sums(image.data, points[:, 0], points[:, 1], aperture.radius + 1))
+        np.isfinite(apertures.circle_sums(image.data, points[:, 0], points[:, 1], options.radius + 1))
     ]
     free = np.ones(len(points), bool)
-    for index, near in enumerate(KDTree(points).query_ball_point(points, 3 * aperture.outer)):
+    for index, near in enumerate(KDTree(points).query_ball_point(points, 3 * max(options.annulus[1], options.mesh))):
         if free[index]:
             free[near], free[index] = False, True
     x, y = points[free][:most].T.copy()

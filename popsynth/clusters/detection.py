@@ -8,6 +8,7 @@ from popsynth.clusters.images import Image
 from popsynth.core.units import Array
 
 _RING = np.array([(dx, dy) for dx in range(-3, 4) for dy in range(-3, 4) if 2.5 < np.hypot(dx, dy) < 3.5]).T
+_SEARCH = 40  # pixels: the largest misalignment that is noticed
 _CONTRAST = 0.6  # of the threshold: 5σ of the smoothed noise at a threshold of 3
 
 
@@ -32,6 +33,19 @@ def detect(image: Image, threshold: float, min_area: int, mesh: int) -> tuple[Ar
     ring = np.nan_to_num(pixels_at(smooth, x[:, None] + _RING[0], y[:, None] + _RING[1]))
     clear = smooth[y, x] - np.median(ring, axis=1) > _CONTRAST * threshold * noise[y, x]
     return x[clear].astype(float), y[clear].astype(float)
+
+
+def misalignment(data: np.ndarray, x: Array, y: Array) -> float:
+    """How many pixels from these positions their sources lie, by a median stack; 0 if that is not clear."""
+    known = np.isfinite(x + y)
+    if known.sum() < 5:
+        return 0.0
+    dy, dx = np.mgrid[-_SEARCH : _SEARCH + 1, -_SEARCH : _SEARCH + 1]
+    column, row = (np.rint(axis[known, None, None]).astype(int) for axis in (x, y))
+    cutouts = np.nan_to_num(pixels_at(data, column + dx, row + dy))
+    stack = np.median(cutouts - ndimage.uniform_filter(cutouts, (1, 7, 7)), axis=0)
+    clear = stack.max() > max(15 * np.median(np.abs(stack)), 2 * stack[_SEARCH, _SEARCH])
+    return float(np.hypot(dx, dy).flat[stack.argmax()]) if clear else 0.0
 
 
 def _background(data: np.ndarray, mesh: int) -> tuple[np.ndarray, np.ndarray]:

@@ -47,7 +47,12 @@ def fit_luminosity_function(magnitudes: Array, limit: float, band: str, seed: in
     )
     counts, centres = np.histogram(mags, edges)[0], (edges[1:] + edges[:-1]) / 2
     density, fitted = counts / np.diff(edges), edges[1:] <= limit
-    binned = Estimate(math.nan, note="too few distinct magnitudes")
+    rate, binned = (
+        bright.size / np.sum(limit - bright),
+        Estimate(math.nan, note="too few distinct magnitudes"),
+    )
+    half = rate * np.diff(edges[edges <= limit]) / 2
+    centres[fitted] += np.log(np.sinh(half) / half) / rate  # where a power law has its bin's mean density
     if fitted.sum() > 1:
         line, covariance = np.polyfit(
             centres[fitted], np.log(density[fitted]), 1, w=np.sqrt(counts[fitted]), cov="unscaled"
@@ -55,7 +60,6 @@ def fit_luminosity_function(magnitudes: Array, limit: float, band: str, seed: in
         rates = line[0] + np.r_[0, rng.standard_normal(SAMPLES)] * math.sqrt(covariance[0, 0])
         slopes = -1 - rates / (0.4 * math.log(10))
         binned = Estimate(slopes[0], slopes[1:])
-    rate = bright.size / np.sum(limit - bright)
     table = Table(
         {
             "magnitude": centres * u.mag,
@@ -142,9 +146,9 @@ def fit_mass_function(masses: u.Quantity, min_mass: u.Quantity, seed: int = 0) -
     )
 
 
-def schechter_integral(slope: Array, cutoff: Array, low: Array | float, high: float = math.inf) -> Array:
-    """∫ x^slope exp(−x/cutoff) dx from `low` to `high`, by Gauss–Legendre quadrature in ln x."""
-    start, span = np.log(low), np.log(np.minimum(low + 30 * cutoff, high) / low)
+def schechter_integral(slope: Array, cutoff: Array, low: Array | float) -> Array:
+    """∫ x^slope exp(−x/cutoff) dx above `low`, by Gauss–Legendre quadrature in ln x."""
+    start, span = np.log(low), np.log1p(30 * cutoff / low)
     log_x = np.asarray(start)[..., None] + span[..., None] * (_NODES + 1) / 2
     return np.exp((slope[..., None] + 1) * log_x - np.exp(log_x) / cutoff[..., None]) @ _WEIGHTS * span / 2
 

@@ -34,6 +34,7 @@ class Image:
     gain: float = math.inf  # electrons per unit of `data`, for the sources' own noise
     aperture_correction: float | None = None  # mag, negative; default: measured or tabulated
     name: str = "image"
+    sky: float | None = None  # per pixel, far from the galaxy; default: the clipped mean of `data`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", np.ascontiguousarray(self.data, dtype=np.float32))
@@ -56,6 +57,7 @@ def read_image(
     zero_point: float | None = None,
     system: str = "ab",
     aperture_correction: float | None = None,
+    sky: float | None = None,
     rms: PathLike | None = None,
     pixel_scale: u.Quantity | None = None,
     hdu: int | str | None = None,
@@ -96,8 +98,8 @@ def read_image(
     if zero_point is not None and system == "vega":
         zero_point += curve.vega_to_ab
     zero_point, gain = _calibration(header, zero_point, scale, path)
-    sky = wcs if wcs.is_celestial else None
-    return Image(curve, data, zero_point, scale, sky, noise, gain, aperture_correction, str(path))
+    wcs = wcs if wcs.is_celestial else None
+    return Image(curve, data, zero_point, scale, wcs, noise, gain, aperture_correction, str(path), sky)
 
 
 def _science(hdus: fits.HDUList, hdu: int | str | None, path: PathLike) -> Any:

@@ -1,26 +1,19 @@
-"""The clusters of one knot together: their feedback, mass, age and share of the light."""
+"""The clusters of one knot together: their feedback, mass and age."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.table import Table
 
-from popsynth.clusters.apertures import circle_sums, clipped_mean
 from popsynth.clusters.fit import stored_search
-from popsynth.clusters.images import Image
-from popsynth.clusters.model import milky_way_extinction
 from popsynth.core.errors import InputError
 from popsynth.core.estimate import Estimate, derive
 from popsynth.core.result import Result
 from popsynth.core.seeds import random_stream
-from popsynth.core.spectrum import Spectrum
 from popsynth.core.tables import numbers
 from popsynth.core.units import Array, value_in
 from popsynth.models import FEEDBACK_UNITS
-from popsynth.models.filters import MIN_COVERAGE, Filter, ab_magnitude
 from popsynth.models.imf import mass_conversion
 
 _DRAWS = (50, 1000)  # of each cluster: the most for a knot, the fewest for a huge catalogue
@@ -56,7 +49,7 @@ def sum_clusters(
         result.tables["clusters/table"].copy(copy_data=False),
         float(value_in(max_age, u.Myr, "max_age")),
     )
-    table["in_knot"] = _inside(table, knot, result) if knot else True
+    table["in_knot"] = separations(result, knot) <= knot.arcsec(result) if knot else True
     rows = np.flatnonzero(table["in_knot"] & table["fitted"])
     ages = result.arrays["clusters/model/ages"].to_value(u.Myr)
     formed = _mass_by_age(result, rows, seed) * (ages < cut)  # [best fit and draws, age]
@@ -99,71 +92,17 @@ def sum_clusters(
     return Result(estimates, tables={"clusters/table": table}, meta={"clusters": meta}, flags=flags)
 
 
-def light_fractions(result: Result, knot: Knot | None, totals: Mapping[str, float], seed: int = 0) -> Result:
-    """The clusters' share of the knot's light in each band of `totals`, its dereddened AB magnitudes."""
-    table, rng = result.tables["clusters/table"], random_stream(seed, "cluster light")
-    rows = np.array(table["fitted"]) & (_inside(table, knot, result) if knot else True)
-    mags, weights, best = (
-        result.arrays[f"clusters/{n}"][rows] for n in ("data/magnitudes", "data/weights", "best_magnitudes")
-    )
-    estimates = {}
-    for index, band in enumerate(result.meta["clusters"]["bands"]):
-        if np.isfinite(totals.get(band, np.nan)) and rows.any():
-            seen = weights[:, index] > 0  # an undetected cluster adds its best model, with a 100% error
-            shares = 10 ** (-0.4 * (np.where(seen, mags[:, index], best[:, index]) - totals[band]))
-            error = np.linalg.norm(shares * 0.921 / np.sqrt(np.where(seen, weights[:, index], 0.921**2)))
-            estimates[f"clusters.light_fraction.{band}"] = Estimate(
-                shares.sum(), rng.normal(shares.sum(), error, _DRAWS[1])
-            )
-    return Result(estimates)
-
-
-def image_totals(
-    images: Sequence[Image], knot: Knot, result: Result, ebv_mw: float = 0.0
-) -> dict[str, float]:
-    """AB magnitudes of all the light in the knot, above the clipped mean of each whole image."""
-    from astropy.coordinates import SkyCoord
-
-    totals = {}
-    for image in images:
-        if image.wcs:
-            x, y = image.wcs.world_to_pixel(SkyCoord([knot.ra], [knot.dec]))
-            radius = knot.arcsec(result) / image.pixel_scale
-            sky = clipped_mean(image.data.ravel()[None, :: image.data.size // 200_000 + 1])[0][0]
-            flux = (
-                circle_sums(image.data, x, y, radius)[0] - sky * np.pi * radius**2
-                if radius < 1000
-                else np.nan
-            )
-            if flux > 0:
-                totals[image.band.name] = (
-                    image.zero_point - 2.5 * np.log10(flux) - milky_way_extinction(image.band, ebv_mw)
-                )
-    return totals
-
-
-def spectrum_totals(spectra: Sequence[Spectrum], bands: Sequence[Filter]) -> dict[str, float]:
-    """AB magnitudes in the bands that a flux-calibrated spectrum covers. Masked pixels are bridged."""
-    totals = {}
-    for spectrum in spectra:
-        good = ~spectrum.mask
-        for band in bands:
-            seen = band.coverage((spectrum.edges[0][good], spectrum.edges[1][good]))
-            if not spectrum.normalised and seen > 0.9 and band.coverage(spectrum.edges) >= MIN_COVERAGE:
-                flux = np.interp(spectrum.wave, spectrum.wave[good], spectrum.flux[good])
-                totals[band.name] = float(ab_magnitude(band.weights(spectrum.edges) @ flux))
-    return totals
-
-
-def _inside(table: Table, knot: Knot, result: Result) -> np.ndarray:
+def separations(result: Result, knot: Knot) -> Array:
+    """Of each row from the knot's centre, in arcsec."""
     from astropy.coordinates import angular_separation
 
+    table = result.tables["clusters/table"]
     if not {"ra", "dec"} <= set(table.colnames):
         raise InputError(
             "the clusters have no ra and dec, so none can be placed in the knot. Add those columns."
         )
     ra, dec = (numbers(table, name) * (table[name].unit or u.deg) for name in ("ra", "dec"))
-    return angular_separation(ra, dec, knot.ra, knot.dec) <= knot.arcsec(result) * u.arcsec
+    return angular_separation(ra, dec, knot.ra, knot.dec).to_value(u.arcsec)
 
 
 def _mass_by_age(result: Result, rows: np.ndarray, seed: int) -> Array:

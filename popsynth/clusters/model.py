@@ -24,8 +24,9 @@ from popsynth.models.yggdrasil import import_yggdrasil, is_yggdrasil, redshifted
 EBV_STEP = 0.01
 MAX_EBV = 5.0
 DEFAULT_AGES = (1.0, 14000.0)  # Myr
-_COLOUR_STEP = 0.04  # mag: ages are subdivided until no colour changes by more between neighbours
+_COLOUR_STEP = 0.07  # mag: ages are subdivided until no colour changes by more between neighbours
 _MAX_SUBDIVISIONS = 6
+_K_STEP = 0.02  # of A/E(B−V)
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,10 @@ class ClusterSEDs:
         nodes = np.unique(np.r_[young, self.grid.ages[inside], old])
         change = np.ptp(np.diff(self.table(nodes, ebv[:1])[:, 0], axis=0), axis=1)
         parts = np.clip(np.ceil(change / _COLOUR_STEP), 1, _MAX_SUBDIVISIONS).astype(int)
-        finer = (np.geomspace(a, b, n + 1)[1:] for a, b, n in zip(nodes[:-1], nodes[1:], parts, strict=True))
-        return np.concatenate([nodes[:1], *finer]), ebv
+        steps = np.r_[0, np.cumsum(parts)]
+        ages = np.exp(np.interp(np.arange(steps[-1] + 1), steps, np.log(nodes)))
+        ages[steps] = nodes
+        return ages, ebv
 
     def tabulated(self, name: str, ages: Array) -> Array:
         """One of the grid's feedback tables per solar mass formed, or NaN if it lacks that one."""
@@ -171,11 +174,20 @@ class ClusterSEDs:
         return (1 - weight) * values[below].astype(float) + weight * values[above].astype(float)
 
     def _emitter(self, gas: bool, light: Array, wave: Array, weights: Array) -> _Emitter:
-        seen, model = weights > 0, self.model
-        if not gas:
-            return _Emitter(light[:, seen] * weights[seen], dust_k(model.attenuation, wave[seen]))
-        k = model.gas_ebv_ratio * dust_k(model.gas_attenuation, wave[seen])
-        return _Emitter(model.covering_fraction * light[:, seen] * weights[seen], k)
+        """Neighbouring wavelengths that the dust treats alike are merged."""
+        lit, model = np.flatnonzero(weights > 0), self.model
+        if not lit.size:
+            return _Emitter(np.zeros((len(light), 1)), np.zeros(1))
+        seen = slice(lit[0], lit[-1] + 1)
+        k = (
+            model.gas_ebv_ratio * dust_k(model.gas_attenuation, wave[seen])
+            if gas
+            else dust_k(model.attenuation, wave[seen])
+        )
+        starts = np.flatnonzero(np.diff(np.floor(k / _K_STEP), prepend=np.inf))
+        flux = np.add.reduceat(light[:, seen] * weights[seen], starts, axis=1)
+        mean_k = np.add.reduceat(k, starts) / np.diff(starts, append=k.size)
+        return _Emitter(flux * model.covering_fraction if gas else flux, mean_k)
 
     def _from_spectra(self) -> list[list[_Emitter]]:
         grid, stretch, metallicity = self.grid, 1 + self.redshift, self.model.metallicity

@@ -12,7 +12,7 @@ from popsynth.clusters import apertures
 from popsynth.clusters.apertures import Aperture
 from popsynth.clusters.catalogue import LIMIT_SIGMA, MAG_PER_RELATIVE_ERROR, MAX_BANDS, Catalogue
 from popsynth.clusters.corrections import Correction, Sources, aperture_corrections
-from popsynth.clusters.detection import detect
+from popsynth.clusters.detection import detect, misalignment
 from popsynth.clusters.images import Image
 from popsynth.clusters.model import milky_way_extinction
 from popsynth.clusters.profiles import has_point_spread
@@ -24,7 +24,6 @@ from popsynth.models.filters import builtin_name
 
 MATCH_RADIUS = 2.0  # pixels within which two positions are one source
 _RECENTRE_SNR = 10.0  # a fainter source would be drawn onto the noise, and come out too bright
-_MAX_MISALIGNMENT = 2.0  # pixels
 V_BAND = 5500.0  # Å
 
 
@@ -94,6 +93,16 @@ def measure_clusters(
         reference.data, x, y, options.aperture(reference, reference)
     )
 
+    brightest = np.argsort(
+        -apertures.measure(reference.data, x, y, options.aperture(reference, reference)).flux
+    )[:40]
+    for image in images:
+        if (
+            offset := misalignment(image.data, *transfer(reference, image, x[brightest], y[brightest]))
+        ) > MATCH_RADIUS:
+            raise InputError(
+                f"{image.name}: is {offset:.0f} pixels off the sources' positions. Align the images."
+            )
     bands = [_measure_band(image, reference, x, y, options) for image in images]
     corrections = aperture_corrections(bands, index, options.aperture_correction)
     columns = [
@@ -215,10 +224,6 @@ def _measure_band(image: Image, reference: Image, x: Array, y: Array, options: P
         shifts = np.array(apertures.centroids(image.data, x[bright], y[bright], found.sky[bright]))
         shifts = np.nan_to_num(shifts - [x[bright], y[bright]])
         common = np.median(shifts, axis=1, keepdims=True) * (bright.size >= 5)  # the faint ones share it
-        if np.hypot(*common) > _MAX_MISALIGNMENT:
-            raise InputError(
-                f"{image.name}: is {np.hypot(*common)[0]:.1f} pixels off {reference.name}. Align the images."
-            )
         moves = np.repeat(common, x.size, axis=1)
         moves[:, bright] = np.where(np.hypot(*(shifts - common)) <= options.recentre, shifts, common)
         x, y = x + moves[0], y + moves[1]

@@ -60,7 +60,7 @@ def describe_population(
         oldest = float(value_in(max_age, u.Myr, "max_age"))
     young = ages <= oldest
     faded = young & (ages >= ages[young].max(initial=0) / 3)  # these set the limit
-    visible = _mass_limits(result, depths, float(np.percentile(ebv[faded], 84)) if faded.any() else 0.0)
+    visible = _mass_limits(result, depths, float(np.median(ebv[faded])) if faded.any() else 0.0)
     complete = _complete_mass(result, visible[axis <= max(oldest, axis[0])].max(axis=0))
     floor = complete if min_mass is None else float(value_in(min_mass, u.Msun, "min_mass"))
     found.arrays["clusters/mass_limits"] = visible * u.Msun
@@ -150,7 +150,11 @@ def _complete_mass(result: Result, per_band: Array) -> float:
 
 
 def _formation_rate(fits: Result, masses: Array, myr: float, seed: int) -> Estimate:
-    """The mass seen, with that of the lighter clusters that the preferred mass function implies, per year."""
+    """The mass seen and that of the lighter clusters, per year.
+
+    Below the limit, the preferred mass function is continued with the conventional slope of −2: the fitted
+    slope's error would swamp an extrapolation over decades.
+    """
     if not masses.size:
         return Estimate(np.nan, unit=u.Msun / u.yr, note="no complete cluster is in efficiency_age")
     name, rng = "clusters.mass_function.", random_stream(seed, "cluster formation rate")
@@ -158,8 +162,10 @@ def _formation_rate(fits: Result, masses: Array, myr: float, seed: int) -> Estim
     slope = fits[name + ("slope" if cutoff.limit else "schechter_slope")]
     slopes = np.r_[slope.best, slope.samples]
     cutoffs = np.full(slopes.size, 1e9) if cutoff.limit else np.r_[cutoff.best, cutoff.samples] / floor
-    unseen = schechter_integral(slopes + 1, cutoffs, min(LIGHTEST_CLUSTER / floor, 1.0), 1.0)
-    unseen *= floor / schechter_integral(slopes, cutoffs, 1.0)  # per cluster seen
+    per_log_mass = np.exp(-1 / cutoffs) / schechter_integral(
+        slopes, cutoffs, 1.0
+    )  # at the limit, per cluster seen
+    unseen = per_log_mass * floor * max(np.log(floor / LIGHTEST_CLUSTER), 0)
     # Each cluster's weight varies as a Poisson count does. Light ones go in groups, whose variances add.
     groups = np.array_split(np.sort(masses), min(masses.size, 500))
     sizes, sums = np.array([[group.size, group.sum()] for group in groups]).T

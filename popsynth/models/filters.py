@@ -20,8 +20,8 @@ MIN_COVERAGE = 0.99
 _C = C_KMS * 1e13  # Å/s
 _SHIPPED = grids_folder() / "filters.npz"
 _PLAUSIBLE_PIVOT = (900.0, 1e7)  # Å
-# The largest error of an approximate curve, in mag: scripts/validate_clusters.py measures it.
-_CURVE_ERRORS = {"acs_sbc": 0.03}
+# Of approximate curves, in mag. scripts/validate_clusters.py measures them.
+_CURVE_ERRORS = {"acs_sbc": 0.05, "wfc3_uvis_f657n": 0.025}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,7 +179,8 @@ def _builtin(name: str) -> Filter:
     else:
         with np.load(_SHIPPED) as file:
             wave, curve = file[f"curve/{name}"].astype(float)
-    return make_filter(name, wave * u.AA, np.nan_to_num(curve), _CURVE_ERRORS.get(name.rpartition("_")[0], 0))
+    error = next((error for start, error in _CURVE_ERRORS.items() if name.startswith(start)), 0.0)
+    return make_filter(name, wave * u.AA, np.nan_to_num(curve), error)
 
 
 def _read_curve(path: Path) -> Filter:

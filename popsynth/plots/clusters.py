@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import AsinhNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from popsynth.core.errors import InputError
 from popsynth.core.result import Result
@@ -79,6 +80,7 @@ def _log_histogram(axis: Any, values: Any, **style: Any) -> None:
     edges = np.arange(np.floor(decades.min() * 5), decades.max() * 5 + 1.01) / 5
     axis.hist(values, 10**edges, **style)
     axis.set_xscale("log")
+    axis.xaxis.set_minor_formatter(NullFormatter())
 
 
 def _age_and_mass(result: Result) -> Figure:
@@ -155,16 +157,25 @@ def _knot(result: Result) -> Figure:
     figure = new_figure(11 if bands else 6.5, 4.2, f"The {table['in_knot'].sum()} clusters in the knot")
     ages, *others = figure.subplots(1, 1 + bool(bands), squeeze=False)[0]
     _log_histogram(ages, table["age"][table["in_knot"]], color=MASKED, label="Clusters")
+    tallest = ages.get_ylim()[1]
     for number, colour in enumerate(COMPONENTS, start=1):
         if (name := f"stars.pop{number}.age") in result:
             ages.axvline(result[name].best, color=colour, label=f"Spectroscopic population {number}")
             if result[name].samples.size:
-                counts, edges = np.histogram(np.log10(result[name].samples), 20)
-                ages.stairs(counts / counts.max(), 10**edges, color=colour, fill=True, alpha=0.4)
+                decades = np.log10(result[name].samples)
+                counts, edges = np.histogram(
+                    decades, np.arange(decades.min() - 0.025, decades.max() + 0.05, 0.05)
+                )
+                ages.stairs(tallest * counts / counts.max(), 10**edges, color=colour, fill=True, alpha=0.4)
     for name, colour, label in (("", DATA, "clusters"), ("spectroscopic_", MODEL, "spectroscopy")):
         if (name := f"clusters.knot.{name}mass_weighted_age") in result:
             ages.axvline(result[name].best, color=colour, linestyle="--", label=f"Mass-weighted, {label}")
-    ages.set(xlabel="Age (Myr)", ylabel="Clusters")
+    ages.set(
+        xlabel="Age (Myr)",
+        ylabel="Clusters",
+        xlim=(0.8, max(120, ages.get_xlim()[1])),
+        ylim=(0, 1.6 * tallest),
+    )
     ages.legend(fontsize=8)
     for axis in others:
         shares = [result[f"clusters.light_fraction.{band}"] for band in bands]

@@ -29,6 +29,9 @@ class ImageSettings(Settings):
     aperture_correction: float | None = Field(
         None, description="Mag, negative. Default: measured or tabulated."
     )
+    sky: float | None = Field(
+        None, description="Per pixel, under the knot's light. Default: the image's clipped mean."
+    )
     rms: InputPath | None = Field(None, description="A map of the background's noise.")
     pixel_scale: Annotated[Quantity, with_unit("arcsec")] | None = Field(
         None, description="Default: the header's."
@@ -210,7 +213,7 @@ def run(settings: ClustersSettings, state: RunState) -> Result:
             efficiency_age=sample.efficiency_age * u.Myr,
             seed=state.seed,
         )
-    return result | _sums(settings, state, result, images, catalogue.bands)
+    return result | _sums(settings, state, result, images)
 
 
 def _shared(options: Any, settings: Settings) -> dict[str, Any]:
@@ -274,18 +277,11 @@ def _measure(settings: ClustersSettings, images: list[Any], state: RunState) -> 
     return catalogue, found
 
 
-def _sums(
-    settings: ClustersSettings, state: RunState, result: Result, images: list[Any], bands: Any
-) -> Result:
-    from popsynth.clusters.knot import Knot, image_totals, light_fractions, spectrum_totals, sum_clusters
+def _sums(settings: ClustersSettings, state: RunState, result: Result, images: list[Any]) -> Result:
+    from popsynth.clusters import Knot, light_fractions, sum_clusters
 
     where = settings.knot
     knot = Knot(where.ra * u.deg, where.dec * u.deg, where.radius) if where else None
     max_age = settings.feedback_max_age or state.result.meta.get("feedback", {}).get("max_age_myr", 40)
     found = sum_clusters(state.result | result, knot, max_age=max_age * u.Myr, seed=state.seed)
-    if knot is None:
-        return found
-    totals = (
-        image_totals(images, knot, result, state.ebv_mw) if images else spectrum_totals(state.spectra, bands)
-    )
-    return found | light_fractions(result, knot, totals, state.seed)
+    return found | light_fractions(result, knot, images, state.spectra, state.seed) if knot else found
