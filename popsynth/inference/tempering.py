@@ -23,7 +23,7 @@ from popsynth.inference.proposal import Mixture
 # points [m, n] -> (ln density [m], values that go with each point [m, k]). It may be an unbiased estimate.
 Density = Callable[[Array], tuple[Array, Array]]
 
-_PARTICLES = 1280
+_PARTICLES = 1024
 _COMPONENTS = 16
 _TRAINING = 6000
 _KEPT_SHARE = 0.3  # of the effective particles, at each step of cooling
@@ -165,7 +165,7 @@ def _cool(walk: _Walk) -> tuple[Array, Mixture, Mixture]:
         warm = mixture if beta < _WARM else warm
         walk.use(mixture, particles)
         jumped = 0.0
-        for _ in range(5):
+        for _ in range(4):
             particles, share, _ = walk.step(particles, particles, beta, 2)
             if (jumped := jumped + share) > 0.8:
                 break

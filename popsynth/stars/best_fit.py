@@ -17,7 +17,7 @@ from popsynth.stars.photometry import BandData, band_flux
 from popsynth.stars.search import Search
 
 _SIGNIFICANT = 6.18  # Δχ² of 2σ for two parameters: below it the kinematics stay as given
-_SETTLED = 0.05
+_SETTLED = 1.0  # what is left is within the errors, and the posterior marginalises it
 _MAX_PASSES = 8
 
 

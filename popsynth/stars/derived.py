@@ -38,6 +38,7 @@ class DerivedValues:
         solutions, found = self._solutions, {}
         (ages, metals, ebv), masses = np.moveaxis(solutions.physical, -1, 0), solutions.masses
         visual = self._light(self._means(_VISUAL), _VISUAL)[0]
+        windows = self._means(_SLOPE_WINDOWS)
         with np.errstate(divide="ignore", invalid="ignore"):
             for p, own in enumerate(self._member.T):
                 light = np.where(self._fuv[:, own].any(axis=1, keepdims=True), self._fuv[:, own], 1)
@@ -61,8 +62,8 @@ class DerivedValues:
                 "light_weighted_age": (_mean(self._light_ages(), self._fuv), u.Myr),
                 "light_weighted_metallicity": (_mean(metals, self._fuv), u.one),
                 "light_weighted_ebv": (_mean(ebv, self._fuv), u.mag),
-                "uv_slope": (self._uv_slope(dusty=True), u.one),
-                "uv_slope_intrinsic": (self._uv_slope(dusty=False), u.one),
+                "uv_slope": (self._uv_slope(windows, dusty=True), u.one),
+                "uv_slope_intrinsic": (self._uv_slope(windows, dusty=False), u.one),
                 "xi_ion": (self._xi_ion(), u.Hz / u.erg),
             }
 
@@ -106,9 +107,9 @@ class DerivedValues:
         constant = np.sum(np.concatenate(node_ages)[self._index] * self._weight, axis=-1)
         return np.where(self._constant, constant, self._solutions.physical[..., 0])
 
-    def _uv_slope(self, dusty: bool) -> Array:
+    def _uv_slope(self, means: Array, dusty: bool) -> Array:
         """β in F_λ ∝ λ^β."""
-        light = self._light(self._means(_SLOPE_WINDOWS), _SLOPE_WINDOWS if dusty else None).sum(axis=-1)
+        light = self._light(means, _SLOPE_WINDOWS if dusty else None).sum(axis=-1)
         offset = np.log(_SLOPE_WINDOWS.mean(axis=1)) - np.log(_SLOPE_WINDOWS.mean(axis=1)).mean()
         return offset @ np.log(light) / (offset @ offset)
 

@@ -32,7 +32,9 @@ def unneeded_populations(best: BestFit, variance_scale: Array, rng: np.random.Ge
     starts = search.draw(len(dropped), 8)
     starts[:, :2] = best.minima[:2]
     bounds = np.where(dropped[..., None], 0.0, library.mass_bounds)
-    cost = search.relax(starts, np.zeros(len(dropped), int), mass_bounds=bounds, tolerance=0.3)[1].min(axis=1)
+    cost = search.relax(starts, np.zeros(len(dropped), int), mass_bounds=bounds, tolerance=0.3, steps=12)[
+        1
+    ].min(axis=1)
     spare = np.flatnonzero(cost < cost[0] + _NEEDED)
     unneeded = dropped[max(spare, key=lambda row: (dropped[row].sum(), -cost[row]))][library.mass_slots]
     for group in library.interchangeable():  # the others can stand in for any one, so the faintest are meant

@@ -5,10 +5,10 @@ t_m and Lagrange weights L_m. So Σ_λ w·T_i·T_j·exp(−t·E) = Σ_m H_ijm·e
 """
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebvander
 from scipy.special import ive
 
 from popsynth.core.jit import kernel
@@ -25,12 +25,21 @@ def _node_count(span: float, tolerance: float) -> int:
     return int(_ORDERS[np.argmax(error < max(tolerance, 1e-15))])
 
 
+@cache
+def _chebyshev(count: int) -> tuple[Array, Array]:
+    """The roots of T_count, and the matrix that takes T_0(x), T_1(x)... to their Lagrange weights at x."""
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    return np.cos(angles), np.cos(np.outer(np.arange(count), angles)) * np.r_[1, [2] * (count - 1)][
+        :, None
+    ] / count
+
+
 def _interpolation(depth: Array, low: float, high: float, count: int) -> tuple[Array, Array]:
     """Chebyshev nodes from `low` to `high`, and their Lagrange weights [depth, node]."""
-    roots = np.cos(np.pi * (np.arange(count) + 0.5) / count)
+    roots, to_weights = _chebyshev(count)
     middle, half = (high + low) / 2, max((high - low) / 2, 1e-9)
-    at_roots = chebvander(roots, count - 1) * np.r_[1, np.full(count - 1, 2)] / count
-    return middle + half * roots, chebvander((depth - middle) / half, count - 1) @ at_roots.T
+    angles = np.arccos(np.clip((depth - middle) / half, -1, 1))
+    return middle + half * roots, np.cos(np.outer(angles, np.arange(count))) @ to_weights
 
 
 class DustNodes:

@@ -15,7 +15,7 @@ from popsynth.stars.photometry import BandData
 
 SCALE_PRIOR_DEGREES = 3  # of Student's t: its tails let a grossly wrong aperture be fitted, not fought
 MAX_TABLE_BYTES = 1e9
-_CHI2_ACCURACY = 0.02  # a bound on the error of the dust series; the true error is about 100 times less
+_CHI2_ACCURACY = 0.01  # a bound on the error of the dust series; the true error is at least 30 times less
 _SCALE_RANGE = np.log(10)
 _FREE_SCALE_RANGE = np.log(300)  # around a first guess, for a normalised spectrum
 _BATCH = 1024  # candidates at a time, so that their Gram matrices stay in the cache

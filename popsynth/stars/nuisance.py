@@ -61,6 +61,10 @@ def refine_kinematics(
     scan = np.sum(with_prior(level * shifted - spectrum.flux, points) ** 2, axis=1)
     first = points[np.argmin(scan) if scan.min() < scan[0] - max(min_gain, 10) else 0]
     bounds = [-MAX_VELOCITY, 0], [MAX_VELOCITY, MAX_BROADENING**2]
+    if first[0] == start.velocity:  # most spectra stop here: a Gauss–Newton step promises too little
+        _, gradient, curvature = (part[0] for part in equations(first[None], first))
+        if gradient @ np.linalg.solve(curvature, gradient) < min_gain:
+            return start
     found = minimise(equations, first, *bounds, tolerance=min_gain, max_steps=15)
     return Kinematics(*found.x[0].tolist()) if found.cost[0] < scan[0] - min_gain else start
 

@@ -13,10 +13,10 @@ from popsynth.inference.evolution import evolve
 from popsynth.inference.least_squares import minimise
 from popsynth.stars.likelihood import Likelihood
 
-_MEMBERS = 48
+_MEMBERS = 64  # or one per two cells, if that is more
 _GENERATIONS = 1
-_STEPS = 12
-_FINALISTS = 12
+_STEPS = 24
+_FINALISTS = 16
 _MAX_RESCANS = 6
 _INSET = 1e-9  # keeps a point on a wall inside its own cell
 
@@ -46,13 +46,15 @@ class Search:
             self._moved[0][where] = True
         self._moved[1][rows, table[:, 2].astype(int)] = True
 
-    def run(self, known: Array | None = None, members: int = _MEMBERS) -> tuple[Array, Array]:
+    def run(self, known: Array | None = None, members: int | None = None) -> tuple[Array, Array]:
         """The best few minima of each realisation, best first, and their costs. `known` points join in."""
-        starts = self.draw(len(self._likelihood.squares), members)
+        starts = self.draw(
+            len(self._likelihood.squares), members or max(_MEMBERS, len(self._cell_lower) // 2)
+        )
         if known is not None:
             starts[:, : len(known)] = known
         x, cost = evolve(self.relax, starts, self._lower, self._upper, _GENERATIONS, self._rng)
-        x, cost = self._finals(x, cost, np.arange(len(x)))
+        x, cost = self._polish(_distinct(x, cost)[0], np.arange(len(x)))
         active = np.arange(len(x))
         for _ in range(_MAX_RESCANS):
             found, found_cost = self._rescan(x[active], active)
@@ -108,12 +110,24 @@ class Search:
         for p, slot in enumerate(self._likelihood.library.slots[:, 2]):
             idle[:, 0, slot] = masses[:, p] == 0
         x = np.where(self._moved[1] & idle, self.draw(*x.shape[:2]), x)
-        return self._finals(*self.relax(x, realisations, (self._cell_lower, self._cell_upper)), realisations)
+        x = _distinct(*self.relax(x, realisations, (self._cell_lower, self._cell_upper)))[0]
+        return self._polish(np.hstack([x, self._neighbours(finalists[:, 0])]), realisations)
 
-    def _finals(self, x: Array, cost: Array, realisations: np.ndarray) -> tuple[Array, Array]:
-        """Polish the best few: descend within each one's cell, and cross the walls that it ends on."""
-        x, cost = _distinct(x, cost)
-        points, costs = x.reshape(-1, x.shape[-1]).copy(), cost.ravel().copy()
+    def _neighbours(self, best: Array) -> Array:
+        """The best point, moved along one axis at a time to the middle of each cell beside it."""
+        moved = []
+        for slot, walls in self._walls.items():
+            middles = (walls[1:] + walls[:-1]) / 2
+            for side in (-1, 1) if middles.size > 1 else ():
+                cell = np.searchsorted(walls, best[:, slot] + side * 10 * _INSET) - 1
+                inside = cell == np.searchsorted(walls, best[:, slot] - side * 10 * _INSET) - 1
+                moved.append(best.copy())
+                moved[-1][:, slot] = middles[np.clip(cell + side * inside, 0, middles.size - 1)]
+        return np.stack([best, *moved], axis=1)
+
+    def _polish(self, x: Array, realisations: np.ndarray) -> tuple[Array, Array]:
+        """Descend within each point's cell, and cross the walls that it ends on. Gives the best few."""
+        points, costs = x.reshape(-1, x.shape[-1]).copy(), np.full(x[..., 0].size, np.inf)
         which = np.repeat(realisations, x.shape[1])
         active, stale = np.arange(costs.size), np.zeros(costs.size, int)
         for _ in range(30):
@@ -126,11 +140,17 @@ class Search:
                 lower[:, slot], upper[:, slot] = _inset(walls[cell], walls[cell + 1])
             bounds = lower[:, None], upper[:, None]
             moved, new = self.relax(points[active, None], which[active], bounds, tolerance=1e-3, steps=20)
-            stale[active] = np.where(new[:, 0] < costs[active] - 2e-3, 0, stale[active] + 1)
+            gain = costs[active] - new[:, 0]
+            stale[active] = np.where(gain > 2e-3, 0, stale[active] + 1)
             points[active], costs[active] = moved[:, 0], new[:, 0]
-            if not (active := active[stale[active] < 2]).size:
+            behind = (
+                costs.reshape(len(x), -1) - costs.reshape(len(x), -1).min(axis=1, keepdims=True)
+            ).ravel()
+            # A point goes on while it gains, unless it is too far behind to catch up at that rate.
+            hopeful = behind[active] < 1 + 10 * gain
+            if not (active := active[(stale[active] < 2) & hopeful]).size:
                 break
-        return _distinct(points.reshape(x.shape), costs.reshape(cost.shape))
+        return _distinct(points.reshape(x.shape), costs.reshape(x.shape[:2]))
 
 
 def _inset(low: Array, high: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from popsynth.stars.likelihood import SCALE_PRIOR_DEGREES, Solutions
 from popsynth.stars.nuisance import KINEMATIC_PRIOR
 from popsynth.stars.posterior import StellarPosterior
 
-_REFIT_MEMBERS = 20
+_REFIT_MEMBERS = 24
 
 
 @dataclass(frozen=True, eq=False)
