@@ -42,6 +42,5 @@ def maps(
     for flag in (*opened.stored.flags.values(), *result.flags.values()):
         say(f"! {flag}")
     counts = result.arrays["maps/components"]
-    say(
-        f"Saved {output}: lines in {(counts > 0).sum()} of {counts.size} spaxels, several components in {(counts > 1).sum()}."
-    )
+    lit, split = (counts > 0).sum(), (counts > 1).sum()
+    say(f"Saved {output}: lines in {lit} of {counts.size} spaxels, and several components in {split}.")

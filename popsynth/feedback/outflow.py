@@ -77,7 +77,7 @@ def ionised_mass(l_hbeta: Any, density: Any, helium: float = 1.16, emissivity: A
 
 @_calculator(_RATE)
 def mass_rate(mass: Any, velocity: Any, radius: Any, geometry: float = 1.0) -> Any:
-    """`geometry` × M v / R: 1 for the mean over the dynamical time, 3 for a uniformly filled sphere or cone."""
+    """`geometry` × M v / R: 1 for the mean over the dynamical time, 3 for a filled sphere or cone."""
     return geometry * mass * velocity / radius
 
 

@@ -32,7 +32,7 @@ def outflow_energetics(
 
     Without `radius`, only those that need none. `density` is the outflow's: "broad" or "total" for that
     [S II] density, or a value. `binding_mass` sets the escape velocity: "stars", "virial" or a value; by
-    default the stellar fit's mass if `result` has one. The calculators in `feedback.outflow` explain the rest.
+    default the stellar fit's mass if `result` has one. `feedback.outflow` explains the rest.
     """
     gas = result.meta.get("gas", {})
     if "temperature_k" not in gas:
@@ -67,8 +67,8 @@ def outflow_energetics(
         light = result.get("gas.broad.l_hbeta")
         if n_e is None:
             flags["density"] = (
-                f"The {density} [S II] doublet gives no density, so there is no outflow mass or rate. To assume "
-                'one, set density = "100 cm-3", or density = "total".'
+                f"The {density} [S II] doublet gives no density, so there is no outflow mass or rate. "
+                'To assume one, set density = "100 cm-3", or density = "total".'
             )
         if light is None:
             flags["luminosity"] = (
@@ -96,9 +96,9 @@ def outflow_energetics(
         "virial_factor": virial_factor,
         "halo_extent": halo_extent,
         "imf": gas["imf"],
-        "method": f"The broad component is taken as an outflow of speed v = |Δv| + {v_max_widths:g}σ and mass "
-        f"M = {helium:g} m_p L(Hβ) / (ε n_e). Its mass rate is {geometry:g} × M v / R, its power ½Ṁv² and its "
-        f"energy ½Mv². The mass loading is for the IMF {gas['imf']['name']}.",
+        "method": f"The broad component is taken as an outflow of speed v = |Δv| + {v_max_widths:g}σ and "
+        f"mass M = {helium:g} m_p L(Hβ) / (ε n_e). Its mass rate is {geometry:g} × M v / R, its power ½Ṁv² "
+        f"and its energy ½Mv². The mass loading is for the IMF {gas['imf']['name']}.",
         "citations": ["Sirressi et al. 2022"],
     }
     estimates = {f"outflow.{name}": value for name, value in known(found).items()}
@@ -145,13 +145,9 @@ def _width(result: Result) -> dict[str, Estimate]:
 def _direction(offset: Estimate, sigma: Estimate) -> dict[str, str]:
     ends = [offset.percentile(percent) or 0.0 for percent in (2.5, 97.5)]
     if ends[0] <= 0 <= ends[1] or abs(offset.best) < _SYMMETRIC * sigma.best:
-        return {
-            "symmetric": "The broad component is symmetric, not blueshifted: it may be turbulence, not an outflow."
-        }
+        return {"symmetric": "The broad component is symmetric: it may be turbulence, not an outflow."}
     if offset.best > 0:
-        return {
-            "redshifted": "The broad component is redshifted: it may be an inflow or another region, not an outflow."
-        }
+        return {"redshifted": "The broad component is redshifted: it may be an inflow or another region."}
     return {}
 
 

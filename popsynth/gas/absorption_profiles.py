@@ -8,14 +8,11 @@ from popsynth.core.lines import Line
 from popsynth.core.resample import resampling_operator
 from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import C_KMS, Array, Mask
-from popsynth.spectra.masks import MaskOptions, automatic_masks
+from popsynth.spectra.masks import WIND_LINES, MaskOptions, automatic_masks, in_ranges
 
 REACH = 3500.0  # km/s to either side of a line, within which its continuum is scaled
-_FOREIGN = (
-    "gaps",
-    "geocoronal",
-    "milky_way",
-)  # masks that hide a trough; the others only spoil the continuum
+# Masks that hide a trough. The others only spoil the continuum.
+_FOREIGN = ("gaps", "geocoronal", "milky_way", "lya")
 _MIN_SIDE_KMS = 150.0
 
 
@@ -65,11 +62,12 @@ class Source:
         self, spectrum: Spectrum, stars: Spectrum | None, redshift: float, masks: MaskOptions
     ) -> None:
         self.spectrum, self.stars, self.redshift = spectrum, stars, redshift
+        self.winds = in_ranges(spectrum, (1 + redshift) * np.array(list(WIND_LINES.values())))
         found = automatic_masks(spectrum, redshift, masks)
+        if "lya" in found:  # further out, a damping wing is straight enough to pass for continuum
+            found["lya"] &= spectrum.wave < 1240 * (1 + redshift)
         self.hidden = np.any([spectrum.mask, *(found[name] for name in _FOREIGN if name in found)], axis=0)
-        self.crowded = np.any(
-            [self.hidden, *(m for name, m in found.items() if name not in ("lya", "forest"))], axis=0
-        )
+        self.crowded = np.any([self.hidden, *(m for name, m in found.items() if name != "forest")], axis=0)
 
     def pixels(self, line: Line, reach: float) -> slice:
         """Those within `reach` km/s of the line."""
@@ -115,4 +113,5 @@ class Source:
         factor = np.linalg.cholesky(covariance + np.diag(1e-9 * error**2))
         noise = rng.standard_normal((samples // 2, velocity.size)) @ factor.T
         flux = mean @ spectrum.flux[near] + np.vstack([np.zeros(velocity.size), noise, -noise])
-        return BinnedLine(line, flux, error, hidden, bins @ self.crowded[near].astype(float) > 0.2, stellar)
+        crowded = self.crowded[near] | (self.winds[near] & (not stellar))
+        return BinnedLine(line, flux, error, hidden, bins @ crowded.astype(float) > 0.2, stellar)

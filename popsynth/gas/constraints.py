@@ -10,7 +10,7 @@ from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.units import Array
 from popsynth.gas.decompose import MIN_SIGMA
 from popsynth.gas.design import Design
-from popsynth.gas.line_model import COMPONENT_NAMES, DOUBLETS, LineModel
+from popsynth.gas.line_model import COMPONENT_NAMES, LineModel
 
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
 
@@ -25,7 +25,7 @@ def parameter_names(fluxes: list[str], components: int) -> list[str]:
 def usable_constraints(model: LineModel, design: Design, components: int) -> dict[str, Any]:
     """The constraints that name no component or line which this fit lacks."""
     present = parameter_names(design.fluxes, components)
-    possible = {*present, *parameter_names([key for key in model.lines if key not in DOUBLETS], 3)}
+    possible = {*present, *parameter_names([key for key in model.lines if key not in model.ties], 3)}
     absent = possible - set(present)
     usable = {}
     for name, rule in model.constraints.items():
@@ -67,7 +67,7 @@ def constrained_fit(
 
     def residuals(parameters: Any) -> Array:
         moments, amplitudes = unpack(parameters)
-        left = (np.einsum("gk,gkp->p", amplitudes, design.profiles(moments[None])[0, 0]) - flux) * weight
+        left = (design.components(moments[None], amplitudes[None])[0].sum(axis=0) - flux) * weight
         return left - (baselines @ left) @ baselines
 
     parameters = lmfit.Parameters()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import chdtrc, chdtri
 
-from popsynth.core.units import Array, Mask
+from popsynth.core.units import C_KMS, Array, Mask
 from popsynth.gas import noise
 from popsynth.gas.design import MAX_OFFSET, Design
 from popsynth.inference.least_squares import Minima, minimise
@@ -20,6 +20,7 @@ WIDENING = 1.15
 MIN_SIGMA = 5.0  # km/s, about the thermal width of the metal lines
 _CLIP_ROUNDS = 8
 _TOLERANCE = 1e-3
+_SPIKE_GAIN = 30.0  # χ²: a weaker spike cannot pass the test, so it is not sought
 # Under noise alone, the evidence for the first and for a further component is bounded by a χ² of
 # slope × fluxes + offset degrees of freedom. scripts/validate_gas.py checks these (slope, offset).
 _FREEDOM = ((0.8, 3.5), (0.5, 1.5))
@@ -154,11 +155,18 @@ def _fit_rows(design: Design, flux: Array, found: Decomposition, rows: np.ndarra
         x = search(design, flux[live], weight[live], x)
         richest[live] = residuals = design.solve(kinematics(x), flux, weight, live).residuals
         scale = noise.error_scale(design, weight[live], residuals, k + 1)
-        evidence, lone = _evidence(design, kept[live] / scale, residuals / scale, first=k == 0)
+        gain = (kept[live] ** 2 - residuals**2) / scale**2
+        evidence = gain.sum(axis=1)
+        if k:  # a spike lies in one resolution element, but a wing shows on both sides of every line
+            evidence -= sliding_window_view(gain, noise.element(design), axis=1).sum(axis=2).max(axis=1)
+            if (big := np.flatnonzero(gain.sum(axis=1) > _SPIKE_GAIN)).size:
+                tested = live[big]
+                spikes[tested] |= _posing_spike(
+                    design, flux[tested], weight[tested], x[big], kept[tested], scale[big]
+                )
         chance = chdtrc(_freedom(design, k + 1), np.maximum(evidence, 0))
         found.x[k][rows[live]], found.false_alarm[k][rows[live]] = x, chance
         found.chi2[k][rows[live]] = np.sum(residuals**2, axis=1)
-        spikes[live] |= lone
         passed = chance <= limit
         found.scale[rows[live[passed | (k == 0)]]] = scale[passed | (k == 0)]
         live, x = live[passed], x[passed]
@@ -166,25 +174,40 @@ def _fit_rows(design: Design, flux: Array, found: Decomposition, rows: np.ndarra
         found.count[rows[live]] = k + 1
         if not live.size:
             break
-    return spikes | noise.outliers(design, flux, weight, richest)
+    return np.where(spikes.any(axis=1, keepdims=True), spikes, noise.outliers(design, flux, weight, richest))
 
 
-def _evidence(design: Design, before: Array, after: Array, first: bool) -> tuple[Array, Mask]:
-    """The χ² that a component gains outside its best resolution element, and the spike if that is all.
+def _posing_spike(design: Design, flux: Array, weight: Array, x: Array, before: Array, scale: Array) -> Mask:
+    """The resolution element without which a row has no need of its last component, if there is one.
 
-    A spike lies in one element, whereas a broader component shows in both wings and in every line. The
-    first component may be one unresolved line, so all of its gain counts.
+    It is sought where the simpler fit left the most (`before`), and under the narrowest component. On the
+    brightest line it may be a real core, and is a spike only if the other lines would show such a core.
     """
-    gain = before**2 - after**2
-    total = gain.sum(axis=1)
-    if first:
-        return total, np.zeros(gain.shape, bool)
-    width = noise.element(design)
-    runs = sliding_window_view(gain, width, axis=1).sum(axis=2)
-    best, start = runs.max(axis=1), runs.argmax(axis=1)[:, None]
-    inside = np.where((np.arange(design.size) >= start) & (np.arange(design.size) < start + width), before, 0)
-    lone = (best > 25) & (best > 0.7 * total)
-    return total - best, lone[:, None] & (inside > 0.4 * inside.max(axis=1, keepdims=True))
+    m, count, width = len(x), x.shape[1] // 2, noise.element(design) + 1
+    pairs = kinematics(x)
+    fit = design.solve(pairs, flux, weight)
+    narrowest = design.components(pairs[:, :2], fit.amplitudes[:, :, :1])[:, 0] * weight
+    runs = sliding_window_view(np.stack([np.maximum(before, 0), narrowest], axis=1), width, axis=2)
+    offsets = np.arange(design.size) - runs.sum(axis=3).argmax(axis=2)[..., None]
+    elements = ((offsets >= 0) & (offsets < width)).reshape(2 * m, -1)
+
+    fewer = np.stack([np.delete(pairs, [2 * k, 2 * k + 1], axis=1) for k in range(count)], axis=1)
+    starts = fewer.repeat(2, axis=0).reshape(2 * m * count, -1) @ np.linalg.inv(_mixing(2 * count - 2))
+    masked = flux.repeat(2, axis=0), np.where(elements, 0, weight.repeat(2, axis=0))
+    tried = descend(design, *masked, starts, np.arange(2 * m).repeat(count), 4)
+    best = tried.cost.reshape(m, -1).argmin(axis=1) + 2 * count * np.arange(m)
+    moments, element = kinematics(tried.x[best]), elements[best // count]
+    rival = design.solve(moments, *masked, best // count)
+
+    gain, left = (
+        np.sum((each**2 - fit.residuals**2) / scale**2, axis=1) for each in (before, rival.residuals)
+    )
+    lines = design.components(moments, rival.amplitudes).sum(axis=1) * weight
+    far = abs(design.wave / design.wave[element.argmax(axis=1), None] - 1) > MAX_OFFSET / C_KMS
+    here, there = (np.max(lines * pixels, axis=1) for pixels in (element, far))
+    expected = gain * (there / np.maximum(np.maximum(here, there), 1e-30)) ** 2
+    spike = ((expected > 10) & (left < 0.15 * expected)) | ((here < there) & (left < 0))
+    return element & spike[:, None]
 
 
 def _scan(design: Design, flux: Array, weight: Array) -> Array:

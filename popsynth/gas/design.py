@@ -7,11 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from popsynth.core.errors import InputError
-from popsynth.core.lines import Line
 from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import C_KMS, FWHM_PER_SIGMA, Array
 from popsynth.gas.kernels import fill_profiles, project
-from popsynth.gas.line_model import DOUBLETS
+from popsynth.gas.line_model import LineModel
 
 MAX_OFFSET = 600.0  # km/s: how far from the given redshift lines are sought, and components from each other
 MAX_FITTED_PIXELS = 100_000
@@ -50,9 +49,8 @@ class Design:
     width, step  the width of each fitted pixel, in Å and in km/s
     """
 
-    def __init__(
-        self, spectra: Sequence[Spectrum], redshift: float, lines: dict[str, Line], half_width: float
-    ) -> None:
+    def __init__(self, spectra: Sequence[Spectrum], redshift: float, model: LineModel) -> None:
+        lines, half_width = model.lines, model.window_kms
         if not -0.1 < redshift < 30:
             raise InputError(f"redshift is {redshift}. Give the target's, between −0.1 and 30.")
         self.redshift, self.half_width = redshift, half_width
@@ -65,7 +63,7 @@ class Design:
                 "the redshift, the frame and the wavelength unit."
             )
         self.lines = {key: line for key, line in lines.items() if any(key in w.lines for w in found)}
-        parents = {key: DOUBLETS.get(key, (key, 1.0)) for key in self.lines}
+        parents = {key: model.ties.get(key, (key, 1.0)) for key in self.lines}
         parents = {key: tie if tie[0] in self.lines else (key, 1.0) for key, tie in parents.items()}
         self.windows: list[Window] = []
         self.fluxes: list[str] = []
@@ -120,6 +118,10 @@ class Design:
         spans = self._line_spans if by_line else self._spans
         fill_profiles(np.ascontiguousarray(kinematics), self._pixels, spans, self._strokes, out)
         return out.reshape(len(kinematics), 3, count, components, self.size)
+
+    def components(self, kinematics: Array, amplitudes: Array) -> Array:
+        """The flux density of all the lines of each component, [problem, component, pixel]."""
+        return np.einsum("mgk,mgkp->mkp", amplitudes, self.profiles(kinematics)[:, 0])
 
     def solve(
         self, kinematics: Array, flux: Array, weight: Array, rows: np.ndarray | None = None

@@ -85,8 +85,8 @@ def diagnose_gas(
         "sfr_per_halpha": sfr,
         "q_h_per_halpha": _photons_per_halpha(kelvin),
         "bpt": classes,
-        "method": f"{meta['method']} Diagnostics use PyNeb, with case B at {kelvin:.0f} K. The star formation "
-        f"rate is Kennicutt's, for the IMF {imf['name']}.",
+        "method": f"{meta['method']} Diagnostics use PyNeb, with case B at {kelvin:.0f} K. The star "
+        f"formation rate is Kennicutt's, for the IMF {imf['name']}.",
         "citations": [*meta["citations"], "Luridiana et al. 2015", "Kennicutt 1998", *BPT_CURVES],
     }
     return lines | found
@@ -182,7 +182,7 @@ class _Gas:
         return _apply(lambda r: np.clip(np.log10(r / intrinsic) / slope, 0, _MAX_EBV), decrement, u.mag)
 
     def _oxygen(self, dust: Estimate, density: Estimate) -> dict[str, Estimate]:
-        """The direct method, with T(O⁺) = 0.7 T(O²⁺) + 3000 K (Garnett 1992). Without [O II], a lower limit."""
+        """The direct method, with T(O⁺) = 0.7 T(O²⁺) + 3000 K (Garnett 1992). A limit without [O II]."""
         if any(key not in self.fluxes or self.fluxes[key].limit for key in ("oiii_4363", "oiii_5007")):
             return {}
         ratio = self._ratio("oiii_4363", "oiii_5007", dust)
@@ -193,7 +193,7 @@ class _Gas:
         kelvin = np.r_[hot.best, hot.samples]
         found = {"t_e": within_range(hot, *atomic.TEMPERATURE_RANGE)}
         double, single = (self._ratio(key, "hbeta", dust) for key in ("oiii_5007", "oii_3727"))
-        if math.isnan(double.best) or double.limit and not dust.limit:
+        if math.isnan(double.best) or (double.limit and not dust.limit):
             return found
         cool = 0.7 * kelvin + 3000
         oxygen = np.r_[double.best, double.samples] * atomic.emissivity("hbeta", kelvin)

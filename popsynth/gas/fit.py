@@ -1,7 +1,7 @@
 """Emission lines of one target, as Gaussian components with errors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from astropy import units as u
@@ -54,7 +54,7 @@ def fit_lines(
     model = model or LineModel()
     check_samples(samples)
     spectra, continua = measured_spectra(spectra, continua)
-    design = Design(spectra, redshift, model.lines, model.window_kms)
+    design = Design(spectra, redshift, model)
     used = [spectra[index] for index in sorted({window.spectrum for window in design.windows})]
     if len({spectrum.normalised for spectrum in used}) > 1:
         names = ", ".join(spectrum.name for spectrum in used)
@@ -65,16 +65,14 @@ def fit_lines(
     observed, error = design.gather([s.flux for s in spectra]), design.gather([s.error for s in spectra])
     masked = design.gather([s.mask for s in spectra])
     flux = observed - stars
-    found = decompose.decompose(
-        design, flux[None], np.where(masked, 0, 1 / error)[None], model.components, model.false_alarm
-    )
+    found, guide = _decompose(design, flux, np.where(masked, 0, 1 / error), model)
     count, weight = int(found.count[0]), found.weight[0]
     constraints = usable_constraints(model, design, max(count, 1))
     rng = random_stream(seed, "emission lines")
-    rows = _refit(design, flux, found, model, constraints, samples, rng)
+    rows = _refit(design, flux, found, guide, model, constraints, samples, rng)
 
     shapes = design.profiles(rows.kinematics[:1])[0, 0]
-    parts = np.einsum("gk,gkp->kp", rows.amplitudes[0], shapes) * (count > 0)
+    parts = design.components(rows.kinematics[:1], rows.amplitudes[:1])[0] * (count > 0)
     baselines = design.baselines()
     levels = np.linalg.lstsq((baselines * weight).T, (flux - parts.sum(axis=0)) * weight)[0]
     continuum = stars + levels @ baselines
@@ -147,31 +145,40 @@ def _stellar_light(
     return np.concatenate(pieces), bare
 
 
+def _decompose(
+    design: Design, flux: Array, weight: Array, model: LineModel
+) -> tuple[decompose.Decomposition, Array]:
+    """The components, and the weights of the pixels that decide their number and kinematics."""
+    joint = decompose.decompose(design, flux[None], weight[None], model.components, model.false_alarm)
+    if model.kinematics == "joint" or not joint.count[0]:
+        return joint, joint.weight
+    key, x = line_key(model.kinematics), joint.x[0]
+    if key not in _seen_lines(design, x, joint.weight[0]):
+        raise InputError(
+            f'kinematics: {model.kinematics} is not in the data. Choose another line, or "joint".'
+        )
+    near = abs(design.velocities(key) - x[0, 0]) < _REFERENCE_REACH
+    alone = decompose.decompose(design, flux[None], joint.weight * near, model.components, model.false_alarm)
+    if not alone.count[0]:
+        raise InputError(f'kinematics: {model.kinematics} is not detected. Choose another line, or "joint".')
+    return replace(alone, weight=np.where(near, alone.weight, joint.weight), scale=joint.scale), alone.weight
+
+
 def _refit(
     design: Design,
     flux: Array,
     found: decompose.Decomposition,
+    guide: Array,
     model: LineModel,
     constraints: dict,
     samples: int,
     rng: np.random.Generator,
 ) -> _Rows:
     count, weight, scale = int(found.count[0]), found.weight, found.scale[0]
-    guide = weight  # the weights that decide the kinematics
     x, widening = np.array([[0.0, ASSUMED_SIGMA]]), 1.0
     if count:
-        x = found.x[count - 1]
-        widening = decompose.selection_factor(design, count, found.false_alarm[count - 1], model.false_alarm)[
-            0
-        ]
-    if count and model.kinematics != "joint":
-        if (key := line_key(model.kinematics)) not in _seen_lines(design, decompose.kinematics(x), weight[0]):
-            raise InputError(
-                f'kinematics: {model.kinematics} is not in the data. Choose another, or "joint".'
-            )
-        guide = weight * (abs(design.velocities(key) - x[0, 0]) < _REFERENCE_REACH)
-        for simpler in range(count):
-            x = decompose.search(design, flux[None], guide, x if simpler else None)
+        x, chance = found.x[count - 1], found.false_alarm[count - 1]
+        widening = decompose.selection_factor(design, count, chance, model.false_alarm)[0]
     best = decompose.kinematics(x)
     solution = design.solve(best, flux[None], weight)
     error = 1 / np.where(weight > 0, weight, np.inf)

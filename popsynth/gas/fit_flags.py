@@ -25,8 +25,8 @@ def line_flags(
         )
     if not names:
         flags["no_lines"] = (
-            "No emission line is detected within 600 km/s of the redshift. Check the redshift. The fluxes are "
-            "upper limits for σ = 100 km/s."
+            "No emission line is detected within 600 km/s of the redshift. Check the redshift. The fluxes "
+            "are upper limits for σ = 100 km/s."
         )
     if len(names) > 1 and not meta["broad"]:
         flags["second_peak"] = "The second component is no broader than the first: a second peak, not a wing."

@@ -41,6 +41,7 @@ class LineModel:
     kinematics   "joint", or the one line that sets them, such as "[O III] 4959"
     false_alarm  the accepted chance of keeping a component that is not there
     window       how far to either side of each line the data are used
+    tie_doublets whether [O III] 4959, 5007 and [N II] 6548, 6583 keep their atomic ratios
     constraints  lmfit's, by parameter: an expression, a value to fix, or a dict of `min` and `max`
     """
 
@@ -50,6 +51,7 @@ class LineModel:
     kinematics: str = "joint"
     false_alarm: float = 0.003
     window: u.Quantity = field(default_factory=lambda: 2000 * KMS)
+    tie_doublets: bool = True
     constraints: Mapping[str, str | float | Mapping[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -78,6 +80,11 @@ class LineModel:
         by_key = {line_key(line.name): line for line in chosen}
         return dict(sorted(by_key.items(), key=lambda item: item[1].wave))
 
+    @property
+    def ties(self) -> dict[str, tuple[str, float]]:
+        """The doublets that are tied, as in DOUBLETS."""
+        return DOUBLETS if self.tie_doublets else {}
+
     def describe(self) -> dict[str, Any]:
         """The resolved settings, as plain data."""
         return {
@@ -86,6 +93,7 @@ class LineModel:
             "kinematics": self.kinematics,
             "false_alarm": self.false_alarm,
             "window": f"{self.window_kms:g} km / s",
+            "tie_doublets": self.tie_doublets,
             "constraints": dict(self.constraints),
         }
 

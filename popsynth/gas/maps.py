@@ -49,7 +49,7 @@ def fit_maps(
     if (jobs is not None and jobs < 1) or not 0 <= ebv_mw <= 10:
         raise InputError(f"jobs is {jobs} and ebv_mw is {ebv_mw}. Give 1 or more jobs, and 0 to 10 mag.")
     jobs = jobs or min((pool["num_threads"] for pool in threadpool_info()), default=os.cpu_count() or 1)
-    design = Design([cube.axis], redshift, model.lines, model.window_kms)
+    design = Design([cube.axis], redshift, model)
     planes = design.gather([np.arange(cube.axis.wave.size)])
     passed = transmission("ccm89", design.wave, ebv_mw)
     chunk = max(_CHUNK_PIXELS // design.size, 1)

@@ -21,15 +21,15 @@ class GasComponent:
     """Gas with one Gaussian velocity distribution. `hbeta` is its observed flux, after its own dust.
 
     The last four are fluxes per Hβ before dust: [O III] 5007, [N II] 6583, and the sums of the [S II] and
-    [O II] doublets. `temperature` sets [O III] 4363 alone; hydrogen and [S II] are at 10⁴ K.
+    [O II] doublets. `temperature` sets [O III] 4363 alone; the rest is at 10⁴ K.
     """
 
     velocity: u.Quantity
     sigma: u.Quantity
     hbeta: u.Quantity
     ebv: float = 0.0
-    density: u.Quantity = 100 * u.cm**-3  # noqa: RUF009 (never changed)
-    temperature: u.Quantity = 1e4 * u.K  # noqa: RUF009
+    density: u.Quantity = 100 * u.cm**-3
+    temperature: u.Quantity = 1e4 * u.K
     oiii: float = 3.5
     nii: float = 0.45
     sii: float = 0.55
@@ -40,7 +40,8 @@ class GasComponent:
         density = value_in(self.density, u.cm**-3, "density")
 
         def ratio(line: str, other: str, temperature: float = 1e4) -> float:
-            first, second = (atomic.emissivity(key, temperature, density) for key in (line, other))
+            n_e = 100 if line.startswith("h") else density
+            first, second = (atomic.emissivity(key, temperature, n_e) for key in (line, other))
             return float(first / second)
 
         kelvin = float(value_in(self.temperature, u.K, "temperature"))
@@ -99,12 +100,12 @@ def simulate_lines(
     spectrum = Spectrum(wavelength, level * FLAM, fwhm=fwhm, name="simulated")
     rows = [[value_in(c.velocity, KMS, "velocity"), value_in(c.sigma, KMS, "sigma")] for c in components]
     kinematics = np.reshape(rows, (1, -1))
-    design = Design([spectrum], redshift, LineModel().lines, 1000 + 6 * np.abs(kinematics).max())
+    design = Design([spectrum], redshift, LineModel(window=(1000 + 6 * np.abs(kinematics).max()) * KMS))
     fluxes = [[each[key] for key in design.fluxes] for each in (c.fluxes() for c in components)]
     lines = np.zeros(level.size)
-    lines[design.gather([np.arange(level.size)])] = np.einsum(
-        "kg,gkp->p", fluxes, design.profiles(kinematics)[0, 0]
-    )
+    lines[design.gather([np.arange(level.size)])] = design.components(kinematics, np.transpose(fluxes)[None])[
+        0
+    ].sum(axis=0)
     if snr is None:
         return spectrum.replace(flux=spectrum.flux + lines)
     if not snr > 0:

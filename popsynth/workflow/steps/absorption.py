@@ -22,7 +22,7 @@ class AbsorptionSettings(Settings):
     )
     velocity_range: tuple[_Velocity, _Velocity] | None = Field(
         None,
-        description='Such as ["-700 km/s", "300 km/s"]. Default: out to where each ion regains the continuum.',
+        description='Such as ["-700 km/s", "300 km/s"]. Default: until each ion regains the continuum.',
     )
     milky_way: float = Field(
         1.0, ge=0, description="A factor on the width of the Milky Way masks; 0 is none."

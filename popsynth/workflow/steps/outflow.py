@@ -1,6 +1,6 @@
 """The [outflow] table: emission lines, their diagnostics and the outflow's energetics."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from astropy import units as u
 from pydantic import Field
@@ -37,6 +37,9 @@ class OutflowSettings(Settings):
         [], description='More lines: names such as "[O I] 6300", or { name, wavelength } tables.'
     )
     omit_lines: list[str] = Field([], description="Default lines to leave out.")
+    tie_doublets: bool = Field(
+        True, description="Hold the [O III] and [N II] doublets at their atomic ratios."
+    )
     constraints: dict[str, str | float | dict[str, float]] = Field(
         {}, description="lmfit constraints by parameter: an expression, a fixed value, or { min, max }."
     )
@@ -69,38 +72,61 @@ class OutflowSettings(Settings):
     )
 
 
+def check(settings: OutflowSettings, state: RunState) -> list[str]:
+    """Refuse what `run` would, and say which lines the spectra cover."""
+    from popsynth.core.attenuation import dust_k
+    from popsynth.gas.constraints import usable_constraints
+    from popsynth.gas.design import Design
+
+    model = _line_model(settings)
+    design = Design(state.spectra, state.redshift, model)
+    usable_constraints(model, design, model.components)
+    dust_k(settings.attenuation, [5000])
+    found = [f"Emission lines covered: {', '.join(line.name for line in design.lines.values())}."]
+    if missing := [line.name for key, line in model.lines.items() if key not in design.lines]:
+        found.append(f"Not covered: {', '.join(missing)}.")
+    if not state.spectra[design.windows[0].spectrum].normalised:
+        found.append(f"Luminosities are for a distance of {state.distance:.4g}.")
+    return found
+
+
 def run(settings: OutflowSettings, state: RunState) -> Result:
     """Fit the lines, against the stellar model if there is one."""
-    from popsynth.core.lines import Line
     from popsynth.feedback.outflow_rates import outflow_energetics
-    from popsynth.gas import LineModel, diagnose_gas, fit_lines
+    from popsynth.gas import diagnose_gas, fit_lines
 
-    def pick(*keys: str) -> dict:
-        return {key: getattr(settings, key) for key in keys}
-
-    added = [
-        x if isinstance(x, str) else Line(x.name, x.wavelength.to_value(u.AA)) for x in settings.add_lines
-    ]
-    model = LineModel(
-        added, **pick("omit_lines", "components", "kinematics", "false_alarm", "window", "constraints")
-    )
     lines = fit_lines(
         state.spectra,
         state.redshift,
         continua=state.continua,
-        model=model,
+        model=_line_model(settings),
         samples=settings.samples,
         seed=state.seed,
     )
-    stellar = state.result.meta.get("stars", {}).get("imf", {})
+    stellar = state.result.meta.get("stars", {}).get("imf") or {}
     gas = diagnose_gas(
         lines,
         distance=state.given_distance,
         magnification=state.magnification,
         imf=settings.imf or (stellar if stellar.get("slopes") else "salpeter"),
-        **pick("temperature", "density_floor", "attenuation"),
+        **_pick(settings, "temperature density_floor attenuation"),
     )
-    constants = pick(
-        "density", "helium", "v_max_widths", "geometry", "binding_mass", "virial_factor", "halo_extent"
+    constants = _pick(
+        settings, "radius density helium v_max_widths geometry binding_mass virial_factor halo_extent"
     )
-    return gas | outflow_energetics(state.result | gas, settings.radius, **constants)
+    return gas | outflow_energetics(state.result | gas, **constants)
+
+
+def _line_model(settings: OutflowSettings) -> Any:
+    from popsynth.core.lines import Line
+    from popsynth.gas import LineModel
+
+    added = [
+        x if isinstance(x, str) else Line(x.name, x.wavelength.to_value(u.AA)) for x in settings.add_lines
+    ]
+    keys = "omit_lines components kinematics false_alarm window tie_doublets constraints"
+    return LineModel(added, **_pick(settings, keys))
+
+
+def _pick(settings: OutflowSettings, keys: str) -> dict[str, Any]:
+    return {key: getattr(settings, key) for key in keys.split()}

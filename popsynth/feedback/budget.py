@@ -1,0 +1,149 @@
+"""Whether the stars can ionise and drive the gas that is seen."""
+
+from typing import Any
+
+import numpy as np
+from astropy import constants
+from astropy import units as u
+from astropy.table import Table
+
+from popsynth.core.estimate import Estimate, derive
+from popsynth.core.result import Result
+from popsynth.feedback.outflow import mass_loading
+from popsynth.gas.limits import known
+from popsynth.models.imf import mass_conversion
+
+# quantity: (its unit, the result that measures it in the gas)
+_NEEDS = {
+    "q_h": (u.s**-1, "gas.total.q_h"),
+    "power": (u.erg / u.s, "outflow.power"),
+    "energy": (u.erg, "outflow.energy"),
+    "momentum_rate": (u.dyn, "outflow.momentum_rate"),
+}
+_SOURCES = {"stars": "feedback", "clusters": "clusters.feedback"}  # two views of the same stars: never summed
+# What scales with the IMF: name in the budget -> (result, the analysis whose IMF it has)
+_MASSES = {
+    "stars.mass": ("stars.mass", "stars"),
+    "clusters.mass": ("clusters.knot.mass", "clusters"),
+    "sfr": ("gas.total.sfr", "gas"),
+}
+
+
+def feedback_budget(result: Result) -> Result:
+    """`budget.*` and the table "budget/table", from whichever analyses `result` holds.
+
+    It is empty unless there is a supply (stars or clusters) and something to compare it with.
+    """
+    supplies = {source: found for source, prefix in _SOURCES.items() if (found := _supply(result, prefix))}
+    needs = {quantity: result[name] for quantity, (_, name) in _NEEDS.items() if name in result}
+    binaries = result.get("xray.mechanical_power")
+    if not supplies or not (needs or binaries or len(supplies) > 1):
+        return Result()
+
+    rows: list[tuple[str, str, Estimate]] = []
+    estimates: dict[str, Estimate] = {}
+    for quantity in _NEEDS:
+        need = needs.get(quantity)
+        if need:
+            rows.append((quantity, "Halpha" if quantity == "q_h" else "outflow", need))
+        offers = {source: supply.get(quantity, {}) for source, supply in supplies.items()}
+        if binaries and quantity == "power":
+            offers["xray"] = {"total": binaries}
+        for source, parts in offers.items():
+            for part, value in parts.items():
+                rows.append((quantity, source if part == "total" else f"{source}: {part}", value))
+                estimates[f"{source}.{quantity}" + ("" if part == "total" else f"_{part}")] = value
+            if need and "total" in parts:
+                estimates[f"{source}.{quantity}_ratio"] = ratio = derive(np.divide, need, parts["total"])
+                rows.append((f"{quantity}_ratio", source, ratio))
+
+    imf = result.meta.get(next(iter(supplies)), {}).get("imf") or {"name": "unknown"}
+    masses, flags = _on_one_imf(result, imf)
+    rows += [
+        (name.rpartition(".")[2], name.rpartition(".")[0] or "gas", value) for name, value in masses.items()
+    ]
+    for source in supplies:
+        flags |= _shortfalls(source, estimates)
+    meta = {
+        "imf": imf,
+        "method": "Ratios are what the gas shows over what the stars supply. Power and energy count winds "
+        "and supernovae; the momentum rate counts winds, supernova ejecta, √(2 P Ṁ), and singly scattered "
+        f"radiation, L/c. Masses and star formation rates are for the IMF {imf['name']}.",
+        "citations": ["Sirressi et al. 2022"],
+    }
+    named = {f"budget.{name}": value for name, value in known(estimates | masses).items()}
+    return Result(
+        named, tables={"budget/table": _table(rows, imf["name"])}, meta={"budget": meta}, flags=flags
+    )
+
+
+def _supply(result: Result, prefix: str) -> dict[str, dict[str, Estimate]]:
+    """By quantity and channel. There is a total only where no channel is missing."""
+
+    def channel(formula: Any, unit: u.UnitBase, *names: str) -> Estimate | None:
+        inputs = [result.get(f"{prefix}.{name}") for name in names]
+        return derive(formula, *inputs, unit=unit) if all(inputs) else None
+
+    channels = {
+        "power": {"wind": result.get(f"{prefix}.p_wind"), "sn": result.get(f"{prefix}.p_sn")},
+        "energy": {"wind": result.get(f"{prefix}.e_wind"), "sn": result.get(f"{prefix}.e_sn")},
+        "momentum_rate": {
+            "wind": result.get(f"{prefix}.momentum_rate_wind"),
+            "sn": channel(lambda power, rate: np.sqrt(2 * power * rate), u.dyn, "p_sn", "mass_rate_sn"),
+            "radiation": channel(lambda light: light / constants.c, u.dyn, "l_bol"),
+        },
+    }
+    supply = {"q_h": {"total": result.get(f"{prefix}.q_h")}}
+    for quantity, parts in channels.items():
+        whole = all(parts.values()) and derive(
+            lambda *x: sum(x[1:], x[0]), *parts.values(), unit=_NEEDS[quantity][0]
+        )
+        supply[quantity] = {"total": whole or None, **parts}
+    supply["power"]["radiation"] = result.get(f"{prefix}.l_bol")  # for scale; it is no part of the total
+    present = {
+        quantity: {k: value for k, value in parts.items() if value} for quantity, parts in supply.items()
+    }
+    return {quantity: parts for quantity, parts in present.items() if parts}
+
+
+def _on_one_imf(result: Result, imf: dict[str, Any]) -> tuple[dict[str, Estimate], dict[str, str]]:
+    """Masses convert at a fixed number of massive stars, which leaves their feedback as it is."""
+    masses, flags = {}, {}
+    for name, (source, analysis) in _MASSES.items():
+        if source in result:
+            own = result.meta.get(analysis, {}).get("imf") or {"name": "unknown"}
+            if own == imf or (own.get("slopes") and imf.get("slopes")):
+                factor = 1.0 if own == imf else mass_conversion(own, imf)
+                masses[name] = derive(np.multiply, result[source], factor, unit=result[source].unit)
+            else:
+                flags[f"budget.imf_{analysis}"] = (
+                    f"{source} is left out: its IMF, {own['name']}, does not convert to {imf['name']}."
+                )
+    if "sfr" in masses and "outflow.mass_rate" in result:
+        masses["mass_loading"] = mass_loading(result["outflow.mass_rate"], masses["sfr"])
+    return masses, flags
+
+
+def _shortfalls(source: str, estimates: dict[str, Estimate]) -> dict[str, str]:
+    """Flag what the gas needs more of than `source` supplies, in 95% of the samples."""
+    words = {"q_h": "ionising photons", "power": "power", "energy": "energy", "momentum_rate": "momentum"}
+    short = []
+    for quantity, word in words.items():
+        ratio = estimates.get(f"{source}.{quantity}_ratio")
+        if ratio and ratio.limit != "upper" and (least := ratio.as_limit("lower").best) > 1:
+            short.append(f"{word} (over {least:.2g} times)")
+    sentence = f"The gas needs more than the fitted {source} supply: {', '.join(short)}."
+    return {f"budget.{source}": sentence} if short else {}
+
+
+def _table(rows: list[tuple[str, str, Estimate]], imf: str) -> Table:
+    def numbers(value: Estimate) -> list[float]:
+        return [np.nan if x is None else x for x in (value.best, value.median, value.low, value.high)]
+
+    return Table(
+        rows=[
+            (quantity, source, *numbers(x), x.limit or "", x.unit.to_string()) for quantity, source, x in rows
+        ],
+        names=("quantity", "source", "best", "median", "low", "high", "limit", "unit"),
+        meta={"imf": imf},
+    )

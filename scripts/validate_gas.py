@@ -1,0 +1,275 @@
+"""Check the line fits, the outflow test and the absorption velocities on simulated and real spectra.
+
+Name parts to run only those: table, knots, alarms, coverage, methods, emission, absorption.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.io import fits
+from real_spectra import CLASSY, DATA, targets
+
+from popsynth import Result, Spectrum
+from popsynth.feedback import outflow, outflow_energetics
+from popsynth.gas import (
+    GasComponent,
+    LineModel,
+    diagnose_gas,
+    fit_lines,
+    haro11_gas,
+    measure_absorption,
+    simulate_lines,
+)
+from popsynth.gas.decompose import decompose
+from popsynth.gas.design import Design
+from popsynth.gas.line_model import FLUX, KMS
+from popsynth.spectra import MaskOptions, read_spectrum
+from popsynth.spectra.instruments import INSTRUMENTS
+
+Z, DISTANCE, RADIUS = 0.0206, 88.5 * u.Mpc, 525 * u.pc
+MUSE = np.arange(4650, 7000, 1.25)
+SNRS = (5, 10, 20, 50, 100, 300, 1000)
+# Δv, σ, F(Hβ), n_e -> v_max, mass, mass rate, momentum rate, power, energy: table 5 of Sirressi et al. 2022,
+# through their equations 1 and 2.
+TABLE = {
+    "A": ((-59, 180, 2.4e-14, 10), (419, 1.78e7, 14.5, 3.83e34, 8.02e41, 3.10e55)),
+    "B": ((-18, 207, 5.4e-14, 174), (432, 2.30e6, 1.93, 5.26e33, 1.14e41, 4.26e54)),
+}
+ENERGETICS = ("v_max", "mass", "mass_rate", "momentum_rate", "power", "energy")
+
+
+def row(*cells: Any) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def simulated(
+    gas: list[GasComponent], snr: float | None, seed: int = 0, wave: Any = MUSE, fwhm: Any = None
+) -> Spectrum:
+    resolution = INSTRUMENTS["muse"].fwhm(wave) if fwhm is None else fwhm
+    return simulate_lines(gas, wave * u.AA, Z, fwhm=resolution * u.AA, snr=snr, seed=seed)
+
+
+def table() -> None:
+    """The calculators against the paper's formulas."""
+    for knot, ((offset, sigma, flux, density), expected) in TABLE.items():
+        speed = outflow.max_velocity(offset * KMS, sigma * KMS)
+        mass = outflow.ionised_mass(outflow.luminosity(flux * FLUX, DISTANCE), density * u.cm**-3)
+        rate = outflow.mass_rate(mass, speed, RADIUS)
+        found = (
+            speed,
+            mass,
+            rate,
+            outflow.momentum_rate(rate, speed),
+            outflow.power(rate, speed),
+            outflow.energy(mass, speed),
+        )
+        row(knot, *(f"{x.value:.4g} ({x.value / y - 1:+.1%})" for x, y in zip(found, expected, strict=True)))
+
+
+def knots() -> None:
+    """Knots A and B, simulated at peak S/N 3000 and 30,000."""
+    names = ("gas.narrow.sigma", "gas.broad.velocity", "gas.broad.sigma", "gas.narrow.ebv", "gas.narrow.n_e")
+    names += ("gas.broad.n_e", *(f"outflow.{name}" for name in ENERGETICS))
+    results = []
+    for knot in TABLE:
+        for snr in (3000, 30000):
+            result = diagnose_gas(fit_lines(simulated(haro11_gas(knot), snr), Z), distance=DISTANCE)
+            results.append(result | outflow_energetics(result, RADIUS))
+    for name in names:
+        row(name, *(result[name] for result in results))
+
+
+def _outflow_share(
+    spectrum: Spectrum, snr: float, count: int, rng: np.random.Generator, noise: str = "white"
+) -> float:
+    """`fit_lines` decides by the same function; here it takes all the realisations at once."""
+    model = LineModel()
+    design = Design([spectrum], Z, model)
+    clean = design.gather([spectrum.flux])
+    draws = rng.standard_normal((count, clean.size + 1))
+    added = {"white": draws[:, 1:], "correlated": (draws[:, 1:] + draws[:, :-1]) / np.sqrt(2)}.get(
+        noise, draws[:, 1:]
+    )
+    if noise == "underestimated":
+        added = 2 * added
+    if noise == "spikes":  # one to three pixels, of 5 to 3000σ, within 500 km/s of a line
+        near = np.flatnonzero(np.any([abs(design.velocities(key)) < 500 for key in design.lines], axis=0))
+        for each, start in zip(added, rng.choice(near, count), strict=True):
+            width = rng.integers(1, 4)
+            each[start : start + width] += 5 * 600 ** rng.random() * rng.uniform(0.3, 1, width)
+    error = clean.max() / snr
+    found = decompose(design, clean + error * added, np.full(added.shape, 1 / error), 2, model.false_alarm)
+    return float(np.mean(found.count == 2))
+
+
+def alarms() -> None:
+    """How often a second component is kept, by peak S/N."""
+    rng, single, sdss = np.random.default_rng(1), haro11_gas("C"), np.geomspace(3700, 7000, 2770)
+    cases = {
+        "one Gaussian, MUSE": (simulated(single, None), 1500, "white"),
+        "one Gaussian, SDSS": (simulated(single, None, wave=sdss, fwhm=sdss / 2000), 400, "white"),
+        "one Gaussian, [O III] alone": (
+            simulated(single, None, wave=MUSE[(MUSE > 5020) & (MUSE < 5200)]),
+            1000,
+            "white",
+        ),
+        "one Gaussian, correlated noise": (simulated(single, None), 400, "correlated"),
+        "one Gaussian, errors half the noise": (simulated(single, None), 400, "underestimated"),
+        "one Gaussian and a spike": (simulated(single, None), 300, "spikes"),
+        "knot B": (simulated(haro11_gas("B"), None), 400, "white"),
+    }
+    row("Peak S/N", *SNRS)
+    for name, (spectrum, count, noise) in cases.items():
+        row(
+            f"{name} ({count} each)",
+            *(f"{_outflow_share(spectrum, snr, count, rng, noise):.1%}" for snr in SNRS),
+        )
+
+
+def random_gas(rng: np.random.Generator, components: int) -> list[GasComponent]:
+    sigma = rng.uniform(40, 110)
+    narrow = GasComponent(rng.uniform(-100, 100) * KMS, sigma * KMS, 1e-14 * FLUX, rng.uniform(0.1, 0.6))
+    broad = replace(
+        narrow,
+        velocity=narrow.velocity + rng.uniform(-150, 0) * KMS,
+        sigma=sigma * rng.uniform(1.8, 3.5) * KMS,
+        hbeta=rng.uniform(0.2, 1.5) * narrow.hbeta,
+        density=10 ** rng.uniform(2, 3) * u.cm**-3,
+    )
+    return [narrow, broad][:components]
+
+
+def truths(gas: list[GasComponent]) -> dict[str, float]:
+    found = {}
+    for name, each in zip(("narrow", "broad"), gas, strict=False):
+        offset = each.velocity - (gas[0].velocity if name == "broad" else 0)
+        found |= {f"{name}.velocity": offset.value, f"{name}.sigma": each.sigma.value}
+        found |= {f"{name}.flux_{key}": each.fluxes()[key] for key in ("halpha", "oiii_5007")}
+    return found
+
+
+def _hits(result: Result, truth: dict[str, float]) -> Iterable[tuple[str, bool]]:
+    for name, value in truth.items():
+        if not (estimate := result[f"gas.{name}"]).limit:
+            yield name, estimate.low <= value <= estimate.high
+
+
+def coverage() -> None:
+    """How often the 68% interval holds the truth, where the fit has the true number of components."""
+    rng, by_name = np.random.default_rng(2), defaultdict(list)
+    row("Peak S/N", "One Gaussian", "Two Gaussians", "Two found")
+    for snr in SNRS:
+        cells = []
+        for components, count in ((1, 100), (2, 400 if snr < 50 else 150)):
+            hits, detected = [], 0
+            for _ in range(count):
+                gas = random_gas(rng, components)
+                result = fit_lines(simulated(gas, snr, int(rng.integers(2**31))), Z, samples=200)
+                if len(result.meta["gas"]["component_names"]) == components:
+                    detected += 1
+                    for name, hit in _hits(result, truths(gas)):
+                        hits.append(hit)
+                        by_name[name].append(hit)
+            cells.append(f"{np.mean(hits):.0%}" if hits else "–")
+        row(snr, *cells, f"{detected} of {count}")
+    for name, hits in by_name.items():
+        row(name, f"{np.mean(hits):.1%} of {len(hits)}")
+
+
+def methods() -> None:
+    """The scatter about the truth of the joint fit and of the paper's way, on knot B."""
+    gas = haro11_gas("B")
+    truth = truths(gas)
+    names = ("broad.velocity", "broad.sigma", "broad.flux_halpha")
+    row("Peak S/N", "Kinematics", "Detected", *names)
+    for snr in (300, 1000):
+        for kinematics in ("joint", "[O III] 4959"):
+            model = LineModel(kinematics=kinematics)
+            results = [
+                fit_lines(simulated(gas, snr, seed), Z, model=model, samples=100) for seed in range(40)
+            ]
+            results = [result for result in results if result.meta["gas"]["broad"]]
+            misses = np.array([[r[f"gas.{name}"].median - truth[name] for name in names] for r in results])
+            velocity, sigma, flux = np.sqrt(np.mean(misses**2, axis=0))
+            row(
+                snr,
+                kinematics,
+                f"{len(results)} of 40",
+                f"{velocity:.1f} km/s",
+                f"{sigma:.1f} km/s",
+                f"{flux / truth[names[2]]:.1%}",
+            )
+
+
+def emission() -> None:
+    """Real emission lines, against LiMe and the SDSS pipeline."""
+    model = LineModel(kinematics="[O III] 4959", tie_doublets=False, window=680 * KMS)
+    result = fit_lines(read_spectrum(DATA / "optical/SHOC579_MANGA38-35.txt"), 0.04755, model=model)
+    lime = {
+        "narrow.sigma": 82.24,
+        "broad.sigma": 167.82,
+        "narrow.flux_oiii_5007": 5.440e-15,
+        "broad.flux_oiii_5007": 1.288e-15,
+    }
+    row("LiMe", *(f"{name} {result[f'gas.{name}'].best / value - 1:+.1%}" for name, value in lime.items()))
+
+    pipeline = {
+        "hbeta": "H_beta",
+        "oiii_5007": "[O_III] 5007",
+        "halpha": "H_alpha",
+        "nii_6583": "[N_II] 6583",
+    }
+    pipeline |= {
+        "sii_6716": "[S_II] 6716",
+        "sii_6731": "[S_II] 6730",
+        "hgamma": "H_gamma",
+        "oiii_4363": "[O_III] 4363",
+    }
+    row("SDSS", *pipeline)
+    for name, redshift in (("J1429+0643_sdss_spec", 0.1735), ("SHOC579_SDSS_dr18", 0.0472)):
+        path = DATA / f"optical/{name}.fits"
+        areas = {line["LINENAME"].strip(): 1e-17 * line["LINEAREA"] for line in fits.getdata(path, 3)}
+        result = fit_lines(read_spectrum(path), redshift)
+        row(
+            name,
+            *(
+                f"{result[f'gas.total.flux_{key}'].best / areas[label] - 1:+.1%}"
+                for key, label in pipeline.items()
+            ),
+        )
+
+    names = ("narrow.sigma", "broad.sigma", "broad.velocity", "false_alarm")
+    for name in ("J0917", "J1152", "J1248"):
+        target = targets()[name]
+        arms = [read_spectrum(arm["path"], medium="air") for arm in target["spectrum"]]
+        result = fit_lines(arms, target["redshift"])
+        row(name, *(result[f"gas.{key}"] for key in names))
+
+
+def absorption() -> None:
+    """Real Si II lines, against Rivera-Thorsen et al. 2017 and CLASSY."""
+    knot = measure_absorption(read_spectrum(DATA / "fuv/haro11_knot_c.txt.gz", instrument="cos"), 0.02043)
+    row("Knot C", knot["absorption.si_ii.centroid"], "-149 ± 7", knot["absorption.si_ii.v95"], "-421 ± 12")
+    published = {"J0036-3333": (-201, 9), "J0337-0502": (-56, 9), "J0808+3948": (-553, 22)}
+    published |= {"J0934+5514": (-6, 3), "J1225+6109": (-16, 7), "J1429+0643": (-183, 14)}
+    for name, (value, error) in published.items():
+        spectrum = read_spectrum(targets()[name]["spectrum"][0]["path"], instrument="cos")
+        masks = MaskOptions(
+            milky_way=0 if name == "J0337-0502" else 1
+        )  # its line lies on the Milky Way's C I
+        result = measure_absorption(spectrum, CLASSY[name], masks=masks)
+        v50 = result["absorption.si_ii_1260.v50"]
+        sigmas = (v50.best - value) / np.hypot(error, v50.samples.std())
+        row(name, f"{value} ± {error}", v50, f"{sigmas:+.1f}σ", result["absorption.si_ii_1260.centroid"])
+
+
+if __name__ == "__main__":
+    for part in (table, knots, alarms, coverage, methods, emission, absorption):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            print(f"\n{part.__doc__}")
+            part()
