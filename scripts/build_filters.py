@@ -9,6 +9,7 @@ import sys
 import tarfile
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -18,9 +19,10 @@ from astropy.table import Table
 from scipy.optimize import nnls
 
 from popsynth.core.units import Array
+from popsynth.models import grids_folder
 from popsynth.models.filters import Filter, _builtin, _sedpy_files, make_filter
 
-GRIDS = Path(__file__).parents[1] / "grids"
+GRIDS = grids_folder()
 CAMERAS = {"HST_ACS_HRC": "acs_hrc", "HST_ACS_WFC": "acs_wfc", "HST_WFPC2": "wfpc2", "JWST_NIRCAM": "jwst"}
 CREDIT = """\
 filters.npz holds throughput curves and encircled energies published by STScI, taken from three packages by
@@ -140,7 +142,8 @@ def main(folder: Path) -> None:
     )
     notice = "\n".join([CREDIT, *sections])
     (GRIDS / "filters.NOTICE").write_text(notice)
-    np.savez_compressed(GRIDS / "filters.npz", notice=notice, **curves, **encircled_energies(grizli, bands))
+    arrays: dict[str, Any] = curves | encircled_energies(grizli, bands)
+    np.savez_compressed(GRIDS / "filters.npz", notice=notice, **arrays)
     print(f"{len(curves)} curves, {(GRIDS / 'filters.npz').stat().st_size / 1e3:.0f} kB")
 
 

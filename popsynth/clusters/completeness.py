@@ -116,7 +116,9 @@ def _places(
         np.isfinite(apertures.circle_sums(image.data, points[:, 0], points[:, 1], options.radius + 1))
     ]
     free = np.ones(len(points), bool)
-    for index, near in enumerate(KDTree(points).query_ball_point(points, 3 * max(options.annulus[1], options.mesh))):
+    for index, near in enumerate(
+        KDTree(points).query_ball_point(points, 3 * max(options.annulus[1], options.mesh))
+    ):
         if free[index]:
             free[near], free[index] = False, True
     x, y = points[free][:most].T.copy()

@@ -188,6 +188,9 @@ def _positions(reference: Image, options: Photometry, given: PathLike | Table | 
             f"{reference.name}: no sources were found or given. Lower the threshold, or add positions."
         )
     table = vstack([part for part in parts if len(part)])
+    for column in list(table.itercols()):
+        if hasattr(column, "mask") and column.dtype.kind in "Uf":  # a user's column, empty for the detections
+            table[column.name] = column.filled("" if column.dtype.kind == "U" else np.nan)
     table.meta = {"path": reference.name}
     return table
 

@@ -26,8 +26,9 @@ def figures(result: Result) -> dict[str, Figure]:
         "clusters_age_mass": _age_and_mass(result),
         "clusters_sed": sed_figure(result, int(np.nanargmax(table["mass"]))),
     }
-    if {"x", "y"} <= set(table.colnames) or {"ra", "dec"} <= set(table.colnames):
-        drawn["clusters_map"] = _map(result)
+    numeric = {column.name for column in table.itercols() if column.dtype.kind in "fiu"}
+    if axes := next((pair for pair in (("x", "y"), ("ra", "dec")) if numeric.issuperset(pair)), None):
+        drawn["clusters_map"] = _map(result, *axes)
     if result.meta["clusters"].get("knot") and result["clusters.knot.count"].best:
         drawn["clusters_knot"] = _knot(result)
     return drawn | distribution_figures(result)
@@ -123,10 +124,9 @@ def _age_and_mass(result: Result) -> Figure:
     return figure
 
 
-def _map(result: Result) -> Figure:
+def _map(result: Result, across: str, up: str) -> Figure:
     table = _fitted(result)
     table = table[:: len(table) // _MAX_POINTS + 1]
-    across, up = ("x", "y") if {"x", "y"} <= set(table.colnames) else ("ra", "dec")
     figure = new_figure(12, 4.4, "Where clusters formed (larger circles are heavier)")
     axes = figure.subplots(1, 3, sharex=True, sharey=True)
     sizes = 6 + 12 * np.log10(table["mass"] / table["mass"].min()) ** 2

@@ -173,15 +173,7 @@ def run(settings: ClustersSettings, state: RunState) -> Result:
     """Measure or read the photometry, fit it, and describe the population and the knot."""
     from popsynth import clusters
 
-    images = [
-        clusters.read_image(
-            image.path,
-            image.filter,
-            system=settings.system or "ab",
-            **image.model_dump(exclude={"path", "filter"}),
-        )
-        for image in settings.images
-    ]
+    images = _images(settings)
     catalogue, result = _measure(settings, images, state) if images else (_read(settings, state), Result())
     result |= clusters.fit_clusters(
         catalogue,
@@ -216,6 +208,40 @@ def run(settings: ClustersSettings, state: RunState) -> Result:
     return result | _sums(settings, state, result, images)
 
 
+def check(settings: ClustersSettings, state: RunState) -> list[str]:
+    """Read the inputs and build the model, without measuring or fitting."""
+    from popsynth.clusters.model import ClusterSEDs
+
+    images = _images(settings)
+    bands = [image.band for image in images]
+    found = [f"{image.name}: {image.band.name}, AB zero point {image.zero_point:.3f}." for image in images]
+    if not images:
+        catalogue = _read(settings, state)
+        bands = catalogue.bands
+        found = [f"{len(catalogue)} rows in {', '.join(band.name for band in bands)}."]
+    seds = ClusterSEDs(_model(settings), bands, state.distance, state.redshift)
+    ages, model = seds.axes()[0], seds.model
+    return [
+        *found,
+        f"Grid {seds.grid.name}, {ages[0]:g}–{ages[-1]:g} Myr, Z = {model.metallicity:g}, "
+        f"covering fraction {model.covering_fraction:g}.",
+    ]
+
+
+def _images(settings: ClustersSettings) -> list[Any]:
+    from popsynth.clusters import read_image
+
+    return [
+        read_image(
+            image.path,
+            image.filter,
+            system=settings.system or "ab",
+            **image.model_dump(exclude={"path", "filter"}),
+        )
+        for image in settings.images
+    ]
+
+
 def _shared(options: Any, settings: Settings) -> dict[str, Any]:
     """The settings that a dataclass of options has under the same names."""
     return {
@@ -229,7 +255,7 @@ def _model(settings: ClustersSettings) -> Any:
     from popsynth.clusters import ClusterModel
 
     options: dict[str, Any] = _shared(ClusterModel, settings) | {"age": settings.age and settings.age * u.Myr}
-    curves = {
+    curves: dict[str, Any] = {
         key: _dust_curve(options[key])
         for key in ("attenuation", "gas_attenuation")
         if isinstance(options[key], Path)
