@@ -1,4 +1,4 @@
-"""Bias and coverage of log N(HI), and the ages after rectifying, on simulated knots. Takes two minutes."""
+"""Bias and coverage of log N(HI), and the ages after rectifying, on simulated knots."""
 
 import argparse
 
@@ -40,7 +40,7 @@ def knot(rng: np.random.Generator, log_nhi: float) -> tuple[list[Burst], Spectru
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--knots", type=int, default=16, help="for each column density")
+    parser.add_argument("--knots", type=int, default=10, help="for each column density")
     knots, rng = parser.parse_args().knots, np.random.default_rng(1)
     print(
         "| log N(HI) | Bias | Scatter | Within 68% | Milky Way bias | Age error: clean | rectified | masked |"

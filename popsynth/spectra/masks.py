@@ -194,12 +194,15 @@ def _interstellar(spectrum: Spectrum, stretch: float, factor: float) -> Array:
 
 
 def _outflow_speed(spectrum: Spectrum, stretch: float) -> float:
-    """How far to the blue, in km/s, strong lines that have no stellar wind still absorb 15% on average."""
+    """How far to the blue, in km/s, strong lines that have no stellar wind still absorb 15% on average.
+
+    The Milky Way's lines are left out: beside a nearby galaxy's they would look like an outflow.
+    """
     speeds = np.arange(-2500.0, 1500.0, 100.0)
     pixels = np.searchsorted(spectrum.wave, stretch * np.outer(_TRACERS, 1 + speeds / C_KMS))
-    good = ~spectrum.mask
+    good = ~(spectrum.mask | in_ranges(spectrum, _around(spectrum, STRONG_ABSORPTION, 180, 180, 1.0)))
     total, count = (np.diff(np.r_[0, np.cumsum(column)][pixels]) for column in (spectrum.flux * good, good))
-    seen = np.mean(count > 0, axis=1) > 0.9
+    seen = np.mean(count > 0, axis=1) > 0.6
     flux = total[seen] / np.maximum(count[seen], 1)
     level = np.sort(flux, axis=1)[:, 2 * speeds.size // 3, None]
     if seen.sum() < 2 or np.any(level <= 0):

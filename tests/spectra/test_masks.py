@@ -66,11 +66,23 @@ def test_a_fast_outflow_widens_the_interstellar_mask():
     assert absorbed[~excluded(spectrum(FUV, 1 - absorbed), Z)].max() < 0.12
 
 
+def test_the_milky_way_beside_a_nearby_galaxy_is_no_outflow():
+    names, shift = ("Si III 1206", "Si II 1260", "C II 1334"), -Z / (1 + Z) * 3e5
+    data = spectrum(FUV, 1 - sum(0.95 * gaussian(FUV, name, 80, shift) for name in names))
+    masks = [automatic_masks(each, 0.0025)["interstellar"] for each in (data, spectrum(FUV))]
+    assert np.array_equal(*masks)
+
+
 def test_broad_emission_is_followed_but_stellar_balmer_wings_survive():
     emission = 30 * gaussian(OPTICAL, "Hbeta", 80) + 3 * gaussian(OPTICAL, "Hbeta", 350)
     assert emission[~excluded(spectrum(OPTICAL, 1 + emission), Z)].max() < 0.02
     stellar = 0.3 * gaussian(OPTICAL, "Hbeta", 600)
     assert stellar[~excluded(spectrum(OPTICAL, 1 - stellar), Z)].max() > 0.2
+
+
+def test_a_gap_is_masked_with_its_edges():
+    data = spectrum(FUV).replace(mask=(FUV > 1450) & (FUV < 1460))
+    assert automatic_masks(data, Z)["gaps"][(FUV > 1449.2) & (FUV < 1460.8)].all()
 
 
 def test_the_forest_is_masked_only_at_high_redshift():
