@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from popsynth.core.units import C_KMS, FLAM, FWHM_PER_SIGMA
 from popsynth.gas import LineModel, diagnose_gas, fit_lines, fit_maps, haro11_gas, simulate_lines, write_maps
-from popsynth.gas.decompose import WIDENING, bounds
+from popsynth.gas.decompose import bounds
 from popsynth.gas.design import Design
 from popsynth.models import atomic
 from popsynth.spectra import open_cube
@@ -54,7 +54,7 @@ def lmfit_chi2(design: Design, edges: Any, fwhm: Any, flux: Any, error: Any, com
     lower, upper = bounds(design, components)
     parameters = lmfit.Parameters()
     for name, value, low, high in zip(
-        ("v", "sigma", "dv", "extra"), (0, 90, -30, 80), lower, upper, strict=False
+        ("v", "sigma", "dv", "extra"), (0, 90, -30, 100), lower, upper, strict=False
     ):
         parameters.add(name, value, min=low, max=high)
     for key in design.fluxes:
@@ -79,7 +79,7 @@ def lmfit_chi2(design: Design, edges: Any, fwhm: Any, flux: Any, error: Any, com
         p = parameters.valuesdict()
         moments = [(p["v"], p["sigma"])]
         if components == 2:
-            moments.append((p["v"] + p["dv"], WIDENING * p["sigma"] + p["extra"]))
+            moments.append((p["v"] + p["dv"], p["sigma"] + p["extra"]))
         model = np.array([p[f"b{index}"] for index in range(len(baselines))]) @ baselines
         for pixels, key, rest, width in pieces:
             index, share = design.ties[key]
@@ -112,9 +112,7 @@ def maps(folder: Path) -> None:
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(counts > 0))[:RIVALS]
     runs = [timed(lambda i=i: lmfit_chi2(*layout, flux[i], error[i], int(counts[i]))) for i in chosen]
     times, theirs = np.transpose(runs)
-    print(
-        f"lmfit: {1e3 * np.mean(times):.0f} ms per spaxel; {np.mean(counts[chosen] == 2):.0%} have two components"
-    )
+    print(f"lmfit: {1e3 * np.mean(times):.0f}  ms per spaxel; {np.mean(counts[chosen] == 2):.0%} are double")
     print(
         f"  {np.mean(times) / seconds * 400:.0f}×, or {np.median(times) / seconds * 400:.0f}× its median fit"
     )
@@ -135,9 +133,7 @@ def densities() -> None:
         f"  largest difference {np.nanmax(abs(found[::-5] / exact - 1)):.2%} from getTemDen at maxError=1e-6"
     )
     close = abs(found / expected - 1) < 0.01
-    print(
-        f"  at its default tolerance, {close.mean():.1%} are within 1%: all above {found[~close].max():.0f} cm⁻³"
-    )
+    print(f"  at its default, {close.mean():.1%} are within 1%: all above {found[~close].max():.0f} cm⁻³")
 
 
 def one_spectrum() -> None:

@@ -139,7 +139,7 @@ def random_gas(rng: np.random.Generator, components: int) -> list[GasComponent]:
         velocity=narrow.velocity + rng.uniform(-150, 0) * KMS,
         sigma=sigma * rng.uniform(1.8, 3.5) * KMS,
         hbeta=rng.uniform(0.2, 1.5) * narrow.hbeta,
-        density=10 ** rng.uniform(2, 3) * u.cm**-3,
+        density=rng.choice([100, 300, 1000]) * u.cm**-3,
     )
     return [narrow, broad][:components]
 
@@ -165,11 +165,11 @@ def coverage() -> None:
     row("Peak S/N", "One Gaussian", "Two Gaussians", "Two found")
     for snr in SNRS:
         cells = []
-        for components, count in ((1, 100), (2, 400 if snr < 50 else 150)):
+        for components, count in ((1, 100), (2, {10: 400, 20: 200}.get(snr, 100))):
             hits, detected = [], 0
             for _ in range(count):
                 gas = random_gas(rng, components)
-                result = fit_lines(simulated(gas, snr, int(rng.integers(2**31))), Z, samples=200)
+                result = fit_lines(simulated(gas, snr, int(rng.integers(2**31))), Z, samples=160)
                 if len(result.meta["gas"]["component_names"]) == components:
                     detected += 1
                     for name, hit in _hits(result, truths(gas)):

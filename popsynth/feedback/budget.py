@@ -54,7 +54,10 @@ def feedback_budget(result: Result) -> Result:
                 rows.append((quantity, source if part == "total" else f"{source}: {part}", value))
                 estimates[f"{source}.{quantity}" + ("" if part == "total" else f"_{part}")] = value
             if need and "total" in parts:
-                estimates[f"{source}.{quantity}_ratio"] = ratio = derive(np.divide, need, parts["total"])
+                ratio = derive(np.divide, need, parts["total"])
+                if ratio.limit:  # so that the limit allows for the supply's errors too
+                    ratio = ratio.as_limit(ratio.limit)
+                estimates[f"{source}.{quantity}_ratio"] = ratio
                 rows.append((f"{quantity}_ratio", source, ratio))
 
     imf = result.meta.get(next(iter(supplies)), {}).get("imf") or {"name": "unknown"}

@@ -55,7 +55,7 @@ def outflow_energetics(
         chance = result.get("gas.false_alarm")
         why = (
             f" (false-alarm probability {chance.best:.2g})"
-            if chance and len(gas["component_names"]) == 1
+            if chance and chance.best > gas["false_alarm"]
             else ""
         )
         flags["undetected"] = f"No broad component is detected{why}, so there is no outflow rate."

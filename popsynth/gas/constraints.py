@@ -79,6 +79,7 @@ def constrained_fit(
                 parameters.add(name, **rule)
             elif isinstance(rule, Mapping):
                 parameters[name].set(**rule)
+                parameters[name].value = parameters[name].value  # moves it within the new bounds
             elif isinstance(rule, str):
                 parameters[name].set(expr=rule)
             else:

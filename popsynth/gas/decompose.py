@@ -1,7 +1,7 @@
 """The search for Gaussian components, and the test of how many there are, for many spectra at once.
 
 The search runs over `x`: the first component's velocity and σ, then each further one's velocity from the
-first and its σ beyond WIDENING times the one before. So components stay in order of width.
+first and how much its σ exceeds the one before. So components stay in order of width.
 """
 
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter1d
 from scipy.special import chdtrc, chdtri
 
 from popsynth.core.units import C_KMS, Array, Mask
@@ -16,17 +17,24 @@ from popsynth.gas import noise
 from popsynth.gas.design import MAX_OFFSET, Design
 from popsynth.inference.least_squares import Minima, minimise
 
-WIDENING = 1.15
 MIN_SIGMA = 5.0  # km/s, about the thermal width of the metal lines
+_WIDER = 1.25  # the least ratio of two observed widths that counts as different
 _CLIP_ROUNDS = 8
 _TOLERANCE = 1e-3
+# No LSF, wavelength scale or stellar model gives a line's shape to better than this share of its height.
+_SHAPE_DOUBT = 0.02
 _SPIKE_GAIN = 30.0  # χ²: a weaker spike cannot pass the test, so it is not sought
 # Under noise alone, the evidence for the first and for a further component is bounded by a χ² of
 # slope × fluxes + offset degrees of freedom. scripts/validate_gas.py checks these (slope, offset).
 _FREEDOM = ((0.8, 3.5), (0.5, 1.5))
-# Starts for one more component: (the first's σ, the new one's velocity, its σ), in units of the last width.
+# Starts that split one component in two: (velocity, σ) of each, in units of its width.
 _SPLITS = np.array(
-    [(0.8, 0, 1.8), (0.95, 0, 4), (0.4, 0, 1.2), (0.8, -1.5, 1.4), (0.8, 1.5, 1.4), (1, -4, 1.6), (1, 4, 1.6)]
+    [
+        *([(0, 0.8), (0, 1.8)], [(0, 0.95), (0, 4)], [(0, 0.4), (0, 1.2)]),
+        *([(0, 0.8), (side * 1.5, 1.4)] for side in (-1, 1)),
+        *([(0, 1), (side * 4, 1.6)] for side in (-1, 1)),
+        *([(-side * 0.8, 0.5), (side * 0.8, 0.6)] for side in (-1, 1)),
+    ]
 )
 
 
@@ -53,7 +61,7 @@ def _mixing(size: int) -> Array:
     matrix = np.eye(size)
     matrix[0, ::2] = 1
     for column in range(3, size, 2):
-        matrix[:, column] += WIDENING * matrix[:, column - 2]
+        matrix[:, column] += matrix[:, column - 2]
     return matrix
 
 
@@ -65,12 +73,9 @@ def kinematics(x: Array) -> Array:
 def bounds(design: Design, components: int) -> tuple[Array, Array]:
     """Of `x`. A component must leave room in its window for the baseline."""
     reach, widest = min(MAX_OFFSET, 0.6 * design.half_width), design.half_width / 2.5
-    lower = [
-        -reach,
-        MIN_SIGMA,
-        *[-reach, max(MIN_SIGMA, 0.4 * min(design.resolution, 100))] * (components - 1),
-    ]
-    return np.array(lower), np.array([reach, widest] * components)
+    return np.array([-reach, MIN_SIGMA, *[-reach, 0] * (components - 1)]), np.array(
+        [reach, widest] * components
+    )
 
 
 def descend(
@@ -123,8 +128,18 @@ def decompose(design: Design, flux: Array, weight: Array, most: int, false_alarm
 
 
 def is_broad(design: Design, x: Array) -> Mask:
-    """Whether the last component is wider than it has to be. If not, it is a second peak and no wing."""
-    return x[:, -1] > 1.001 * bounds(design, x.shape[1] // 2)[0][-1]
+    """Whether the last component is clearly wider than the one before: a wing, not a second peak."""
+    return _contrasts(design, x)[0][:, -1] if x.shape[1] > 2 else np.zeros(len(x), bool)
+
+
+def _contrasts(design: Design, x: Array) -> tuple[Mask, Mask]:
+    """Whether each further component is wider than the one before, and whether it lies apart from it.
+
+    One that is neither only mimics small differences between the lines, as from an imperfect LSF.
+    """
+    pairs = kinematics(x)
+    widths = np.hypot(pairs[:, 1::2], design.resolution)
+    return widths[:, 1:] > _WIDER * widths[:, :-1], abs(np.diff(pairs[:, ::2])) > widths[:, :-1]
 
 
 def selection_factor(design: Design, components: int, chance: Array, limit: float) -> Array:
@@ -150,12 +165,13 @@ def _fit_rows(design: Design, flux: Array, found: Decomposition, rows: np.ndarra
     flux, weight = flux[rows], found.weight[rows]
     kept = design.solve(np.tile([1e5, MIN_SIGMA], (rows.size, 1)), flux, weight).residuals  # baselines alone
     richest, spikes = kept.copy(), np.zeros(flux.shape, bool)
+    doubt = _SHAPE_DOUBT * weight * maximum_filter1d(noise.above_median(design, flux, weight), 3)
     live, x = np.arange(rows.size), None
     for k in range(len(found.x)):
         x = search(design, flux[live], weight[live], x)
         richest[live] = residuals = design.solve(kinematics(x), flux, weight, live).residuals
         scale = noise.error_scale(design, weight[live], residuals, k + 1)
-        gain = (kept[live] ** 2 - residuals**2) / scale**2
+        gain = (kept[live] ** 2 - residuals**2) / (scale**2 + doubt[live] ** 2)
         evidence = gain.sum(axis=1)
         if k:  # a spike lies in one resolution element, but a wing shows on both sides of every line
             evidence -= sliding_window_view(gain, noise.element(design), axis=1).sum(axis=2).max(axis=1)
@@ -167,7 +183,7 @@ def _fit_rows(design: Design, flux: Array, found: Decomposition, rows: np.ndarra
         chance = chdtrc(_freedom(design, k + 1), np.maximum(evidence, 0))
         found.x[k][rows[live]], found.false_alarm[k][rows[live]] = x, chance
         found.chi2[k][rows[live]] = np.sum(residuals**2, axis=1)
-        passed = chance <= limit
+        passed = (chance <= limit) & np.logical_or(*_contrasts(design, x)).all(axis=1)
         found.scale[rows[live[passed | (k == 0)]]] = scale[passed | (k == 0)]
         live, x = live[passed], x[passed]
         kept[live] = residuals[passed]
@@ -239,10 +255,10 @@ def _splits(design: Design, simpler: Array) -> Array:
     options = []
     for parent in range(pairs.shape[2]):
         old = np.repeat(pairs, len(_SPLITS), axis=1)
-        velocity, sigma = old[:, :, parent, 0], old[:, :, parent, 1].copy()
+        velocity, sigma = old[:, :, parent, 0].copy(), old[:, :, parent, 1].copy()
         width = np.hypot(sigma, 0.7 * design.resolution)
-        new = np.stack([velocity + _SPLITS[:, 1] * width, _SPLITS[:, 2] * width], axis=-1)
-        old[:, :, parent, 1] = _SPLITS[:, 0] * sigma
+        old[:, :, parent] = np.stack([velocity + _SPLITS[:, 0, 0] * width, _SPLITS[:, 0, 1] * sigma], axis=-1)
+        new = np.stack([velocity + _SPLITS[:, 1, 0] * width, _SPLITS[:, 1, 1] * width], axis=-1)
         options.append(np.concatenate([old, new[:, :, None]], axis=2))
     starts = np.concatenate(options, axis=1)
     starts = np.take_along_axis(starts, np.argsort(starts[..., 1:], axis=2), axis=2)

@@ -169,6 +169,8 @@ class _Gas:
         ratio = Estimate(above.best / max(below.best, 1e-200), np.clip(samples, 1e-30, 1e30))
         if above.limit or below.limit:
             ratio = ratio.as_limit("upper" if above.limit else "lower")
+            if not 1e-30 < ratio.best < 1e30:
+                return unknown("the data allow any ratio of its lines")
         return derive(lambda r, e: r * 10 ** (0.4 * e.value * (self.k[top] - self.k[bottom])), ratio, ebv)
 
     def _case_b(self, line: str, other: str) -> float:
@@ -270,10 +272,8 @@ def _flags(
         )
     elif "gas.total.ebv" in found and "halpha" not in meta["measured"]:
         flags["gas.reddening"] = "Without Hα, the reddening is from Hβ/Hγ, and L(Hα) is from Hβ in case B."
-    if others := [f"{name} {kind}" for name, kind in classes.items() if kind != BPT_CLASSES[0]]:
-        flags["gas.bpt"] = (
-            f"The BPT class is not star-forming ({', '.join(others)}), so stars may not be all that ionises."
-        )
+    if classes:
+        flags["gas.bpt"] = f"BPT class: {', '.join(f'{name} {kind}' for name, kind in classes.items())}."
     if (measured := found.get("gas.total.t_e")) and abs(measured.best / kelvin - 1) > 0.2:
         flags["gas.temperature"] = (
             f"[O III] gives {measured.best:.0f} K, but densities and masses assume {kelvin:.0f} K. "

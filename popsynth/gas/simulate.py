@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from astropy import units as u
@@ -37,26 +38,27 @@ class GasComponent:
 
     def fluxes(self) -> dict[str, float]:
         """The observed flux of each default line, in erg/s/cm². Doublets keep their atomic ratios."""
-        density = value_in(self.density, u.cm**-3, "density")
-
-        def ratio(line: str, other: str, temperature: float = 1e4) -> float:
-            n_e = 100 if line.startswith("h") else density
-            first, second = (atomic.emissivity(key, temperature, n_e) for key in (line, other))
-            return float(first / second)
-
+        density = float(value_in(self.density, u.cm**-3, "density"))
         kelvin = float(value_in(self.temperature, u.K, "temperature"))
         intrinsic = {"hbeta": 1.0, "hei_5016": 0.024, "hei_6678": 0.033}
-        intrinsic |= {"halpha": ratio("halpha", "hbeta"), "hgamma": ratio("hgamma", "hbeta")}
+        intrinsic |= {"halpha": _ratio("halpha", "hbeta"), "hgamma": _ratio("hgamma", "hbeta")}
         intrinsic |= {"oiii_5007": self.oiii, "nii_6583": self.nii}
-        intrinsic["oiii_4363"] = self.oiii * ratio("oiii_4363", "oiii_5007", kelvin)
+        intrinsic["oiii_4363"] = self.oiii * _ratio("oiii_4363", "oiii_5007", density, kelvin)
         for total, blue, red in ((self.sii, "sii_6716", "sii_6731"), (self.oii, "oii_3726", "oii_3729")):
-            intrinsic[red] = total / (1 + ratio(blue, red))
+            intrinsic[red] = total / (1 + _ratio(blue, red, density))
             intrinsic[blue] = total - intrinsic[red]
         lines = LineModel().lines
         passed = transmission("ccm89", [lines[key].wave for key in intrinsic], self.ebv)
         fluxes = value_in(self.hbeta, FLUX, "hbeta") * np.array(list(intrinsic.values())) * passed / passed[0]
         observed = dict(zip(intrinsic, fluxes.tolist(), strict=True))
         return observed | {weak: share * observed[strong] for weak, (strong, share) in DOUBLETS.items()}
+
+
+@lru_cache
+def _ratio(line: str, other: str, density: float = 100.0, temperature: float = 1e4) -> float:
+    return float(
+        atomic.emissivity(line, temperature, density) / atomic.emissivity(other, temperature, density)
+    )
 
 
 # (velocity, σ, observed Hβ, E(B−V), n_e) of the narrow and the broad gas.

@@ -67,7 +67,7 @@ def _lines(result: Result) -> Figure:
         top.plot(x, model[here], color=COLOURS["total"], lw=1.3, label="model")
         top.margins(x=0, y=0.05)
         low, high = top.get_ylim()
-        top.set_ylim(low, high + 0.3 * (high - low))  # room for the names
+        top.set_ylim(low, high + 0.4 * (high - low))  # room for the names
         top.plot(
             x[spikes[here]], np.clip(lines[here][spikes[here]], low, high), "x", color=COMPONENTS[2], ms=4
         )

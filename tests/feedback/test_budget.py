@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from astropy import units as u
+
+import popsynth
+from popsynth.core.estimate import Estimate
+from popsynth.core.lines import ABSORPTION
+from popsynth.core.result import Result
+from popsynth.core.units import C_KMS
+from popsynth.feedback import feedback_budget
+from popsynth.gas import haro11_gas, simulate_lines
+from popsynth.gas.diagnostics import IMFS
+from popsynth.models import FEEDBACK_UNITS
+from popsynth.plots import absorption, budget, gas
+from popsynth.stars import KNOT_B, simulate
+
+SUPPLY = {"q_h": 2e53, "p_wind": 1e40, "p_sn": 3e40, "e_wind": 1e55, "e_sn": 3e55, "l_bol": 2.998e43}
+SUPPLY |= {"momentum_rate_wind": 5e32, "mass_rate_sn": 0.01}
+
+
+def supply(prefix, without=()):
+    scatter = np.random.default_rng(0).lognormal(0, 0.1, 2000)
+    names = SUPPLY.keys() - set(without)
+    return {
+        f"{prefix}.{name}": Estimate(SUPPLY[name], SUPPLY[name] * scatter, FEEDBACK_UNITS[name])
+        for name in names
+    }
+
+
+def inputs(**keys):
+    needs = {
+        "gas.total.q_h": Estimate(1e53, unit=1 / u.s),
+        "gas.total.sfr": Estimate(1.0, unit=u.Msun / u.yr),
+        "outflow.mass_rate": Estimate(2.0, unit=u.Msun / u.yr),
+        "outflow.power": Estimate(8e40, unit=u.erg / u.s, limit="lower"),
+        "outflow.momentum_rate": Estimate(1e33, unit=u.dyn),
+        "clusters.knot.mass": Estimate(1e6, unit=u.Msun),
+        "xray.mechanical_power": Estimate(1e41, unit=u.erg / u.s),
+    }
+    meta = {
+        "stars": {"imf": IMFS["salpeter"]},
+        "gas": {"imf": IMFS["kroupa"]},
+        "clusters": {"imf": IMFS["kroupa"]},
+    }
+    return Result(needs | supply("feedback", **keys) | supply("clusters.feedback"), meta=meta)
+
+
+def test_ratios_errors_and_limits():
+    result = feedback_budget(inputs())
+    photons, power = result["budget.stars.q_h_ratio"], result["budget.stars.power_ratio"]
+    assert (photons.best, photons.high) == pytest.approx((0.5, 0.5 * np.exp(0.1)), rel=0.01)
+    assert (power.limit, power.best) == ("lower", pytest.approx(2 * np.exp(-0.1645), rel=0.01))
+    ejecta = np.sqrt(2 * 3e40 * 0.01 * 1.989e33 / 3.156e7)
+    assert result["budget.stars.momentum_rate"].best == pytest.approx(5e32 + ejecta + 1e33, rel=1e-3)
+    assert result["budget.xray.power_ratio"].best == pytest.approx(0.8)
+    assert "power" in result.flags["budget.stars"]
+    assert "photons" not in result.flags["budget.stars"]
+
+
+def test_one_imf():
+    result = feedback_budget(inputs())
+    assert result.tables["budget/table"].meta["imf"] == "Salpeter 0.1–100 M☉"
+    kroupa_to_salpeter = 1 / 0.67  # Madau & Dickinson 2014
+    assert result["budget.sfr"].best == pytest.approx(kroupa_to_salpeter, rel=0.03)
+    assert result["budget.clusters.mass"].best == pytest.approx(1e6 * kroupa_to_salpeter, rel=0.03)
+    assert result["budget.mass_loading"].best == pytest.approx(2 / kroupa_to_salpeter, rel=0.03)
+    assert result["budget.clusters.q_h"].best == SUPPLY["q_h"]
+
+
+def test_a_missing_channel_is_not_zero():
+    result = feedback_budget(inputs(without=["p_sn"]))
+    assert "budget.stars.power_wind" in result
+    assert (
+        not {"budget.stars.power", "budget.stars.power_ratio", "budget.stars.momentum_rate"} & result.keys()
+    )
+    assert not feedback_budget(Result(supply("feedback"))).estimates
+
+
+def test_a_whole_run_and_its_figures_from_the_file(tmp_path):
+    ultraviolet = simulate(KNOT_B, np.arange(1250, 1700, 0.2) * u.AA, 0.0206, fwhm=0.6 * u.AA, snr=30)
+    for name in ("Si II 1260", "Si II 1526"):
+        velocity = C_KMS * (ultraviolet.wave / (1.0206 * ABSORPTION[name].wave) - 1)
+        ultraviolet = ultraviolet.scaled(1 - 0.5 * np.exp(-0.5 * ((velocity + 150) / 110) ** 2))
+    wave = np.arange(4650, 7000, 1.25) * u.AA
+    optical = simulate(KNOT_B, wave, 0.0206, fwhm=2.7 * u.AA, snr=300)
+    optical = optical.replace(
+        flux=optical.flux + simulate_lines(haro11_gas("B"), wave, 0.0206, fwhm=2.7 * u.AA).flux
+    )
+    spectra = [{"path": ultraviolet}, {"path": optical}]
+    tables = {"stars": {"errors": "none"}, "absorption": {}, "outflow": {"radius": "525 pc", "samples": 200}}
+    popsynth.run(popsynth.Target(redshift=0.0206, spectrum=spectra, **tables), tmp_path / "knot.h5")
+    result = popsynth.read_result(tmp_path / "knot.h5")
+    assert result["gas.total.flux_hbeta"].best == pytest.approx(1.01e-13, rel=0.01, abs=0)
+    assert result["outflow.v_max"].best == pytest.approx(432, abs=4)
+    assert result["absorption.si_ii.centroid"].best == pytest.approx(-150, abs=15)
+    assert result["budget.stars.q_h_ratio"].best == pytest.approx(
+        result["gas.total.q_h"].best / result["feedback.q_h"].best
+    )
+    assert result.meta["gas"]["imf"] == result.meta["budget"]["imf"] == result.meta["stars"]["imf"]
+    figures = gas.figures(result) | absorption.figures(result) | budget.figures(result)
+    assert figures.keys() == {"gas_lines", "gas_bpt", "absorption_profiles", "budget_summary"}
+    for name, figure in figures.items():
+        figure.savefig(tmp_path / f"{name}.png", dpi=60)
+    assert gas.figures(Result()) == absorption.figures(Result()) == budget.figures(Result()) == {}
