@@ -16,7 +16,8 @@ def make(folder: Path, python: str, resolution: str) -> None:
     subprocess.run(["uv", "venv", "--quiet", "--clear", "--python", python, folder], check=True)
     install = ["uv", "pip", "install", "--quiet", "--python", folder, "--resolution", resolution]
     subprocess.run([*install, "--editable", f"{ROOT}[test]"], check=True)
-    print(f"{folder / 'bin' / 'python'} -m pytest -n 2")
+    # Two versions of numba would keep replacing each other's kernels in the checkout.
+    print(f"NUMBA_CACHE_DIR={folder / 'numba'} {folder / 'bin' / 'python'} -m pytest -n 2")
 
 
 if __name__ == "__main__":

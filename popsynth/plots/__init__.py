@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.files import PathLike, atomic_output, check_output
@@ -40,7 +40,7 @@ def plot(
         paths = [check_output(Path(folder) / f"{name}.{format}", overwrite) for name in figures]
         for path, figure in zip(paths, figures.values(), strict=True):
             with atomic_output(path, overwrite) as temporary:
-                figure.savefig(temporary, format=format)
+                save_figure(figure, temporary, format)
     return figures
 
 
@@ -51,3 +51,13 @@ def figures_by_area(result: "Result") -> dict[str, dict[str, "Figure"]]:
         if figures := import_module(f"{__name__}.{module}").figures(result):
             areas[area] = areas.get(area, {}) | figures
     return areas
+
+
+def save_figure(figure: "Figure", destination: Path | BinaryIO, format: str) -> None:
+    """Write one figure. A PNG goes straight to its canvas, since `savefig` would draw it twice."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    if format == "png":
+        FigureCanvasAgg(figure).print_png(destination)
+    else:
+        figure.savefig(destination, format=format)

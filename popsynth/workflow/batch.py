@@ -52,12 +52,17 @@ def batch(
     folder = Path(folder).absolute()
     work = [_Job(target, folder / f"{stem}.h5", overwrite) for stem, target in _by_stem(targets).items()]
     summary = check_summary(folder, format, overwrite)
-    _remove_leftovers(folder, {summary.name, *(job.output.name for job in work)})
+    outputs = {summary.name, *(job.output.name for job in work)}
+    _remove_leftovers(folder, outputs)
     if scheduler is None:
         finished = workers.map_locally(_attempt, work, min(jobs or workers.usable_cores(), len(work)))
     else:
         finished = workers.map_on_cluster(_attempt, work, scheduler)
-    answers = dict(track(finished, "Fitting targets", len(work)))
+    try:
+        answers = dict(track(finished, "Fitting targets", len(work)))
+    finally:
+        finished.close()
+        _remove_leftovers(folder, outputs)
     outcomes = [
         answer
         if isinstance(answer := answers[position], Outcome)
@@ -117,7 +122,7 @@ def _expand(path: str | Path) -> list[Path]:
     matches = [] if Path(path).exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
     if not matches and "*" in str(path) and not Path(path).exists():
         raise InputError(f"{path}: matches no file. Check the folder.")
-    return [Path(match).absolute() for match in matches or [path]]
+    return [Path(match).absolute() for match in matches or [str(path)]]
 
 
 def _shared_files(paths: list[Path]) -> set[Path]:
@@ -132,7 +137,7 @@ def _shared_files(paths: list[Path]) -> set[Path]:
 
 
 def _remove_leftovers(folder: Path, names: set[str]) -> None:
-    """Delete the temporary files of these outputs that a killed run left."""
+    """Delete the temporary files of these outputs that a killed worker left."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path in folder.glob(".*.part"):

@@ -18,7 +18,7 @@ MAX_FOLDER_FILES = 10_000
 
 
 def describe(target: Target) -> dict[str, Any]:
-    """The settings, versions and inputs of a run. Paths are relative to `folder`, the target file's."""
+    """The settings, versions and inputs of a run. Paths start from the target file's `folder`, if any."""
     folder = _folder(target)
     grids = grids_folder()
     return {
@@ -75,12 +75,13 @@ def protect_inputs(output: PathLike, inputs: Iterable[PathLike]) -> None:
 
 
 def _folder(target: Target) -> Path:
-    return target._files[0].parent if target._files else Path.cwd()
+    return target._files[0].parent if target._files else Path(Path.cwd().anchor)
 
 
 def _relative(path: Path, folder: Path) -> str:
     path = path.resolve()
-    return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
+    nearby = path.anchor == folder.anchor and folder.name
+    return Path(os.path.relpath(path, folder) if nearby else path).as_posix()
 
 
 def _plain(value: Any, folder: Path) -> Any:

@@ -16,7 +16,7 @@ from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike, atomic_output, check_output
 from popsynth.core.progress import track
 from popsynth.core.result import Result, read_result
-from popsynth.plots import figures_by_area
+from popsynth.plots import figures_by_area, save_figure
 from popsynth.workflow import layout
 from popsynth.workflow.layout import Block, Outcome
 from popsynth.workflow.markup import as_html
@@ -78,7 +78,7 @@ def report(
         )
         if len(sources) > 1:
             page.write(_links({f"t{n}": outcome.name for n, outcome in enumerate(outcomes)}))
-        page.writelines(as_html(block) for block in layout.side_by_side(outcomes, 5) if block.rows)
+            page.writelines(as_html(block) for block in layout.side_by_side(outcomes, 5) if block.rows)
         for number, source in track(enumerate(sources), "Writing the report", len(sources)):
             if len(sources) > 1:
                 page.write(f'<h2 id="t{number}">{escape(outcomes[number].name)}</h2>')
@@ -102,6 +102,7 @@ def _target(result: Result, anchor: str, with_figures: bool) -> Iterator[str]:
         if result.flags
         else {}
     )
+    sections["Main results"] = list(_headlines(result))
     sections["What was read"] = [*_inputs(result), *_figures(figures.pop("spectra", {}))]
     if masks := list(_masks(result)):
         sections["What was masked"] = masks
@@ -119,6 +120,14 @@ def _target(result: Result, anchor: str, with_figures: bool) -> Iterator[str]:
     for identifier, title in ids.items():
         yield f'<h3 id="{identifier}">{escape(title)}</h3>'
         yield from sections[title]
+
+
+def _headlines(result: Result) -> Iterator[str]:
+    rows = next(layout.side_by_side([Outcome.of(result).keeping(_HEADLINES)])).rows
+    half = -(-len(rows) // 2)
+    if rows:
+        tables = "".join(as_html(Block([], part)) for part in (rows[:half], rows[half:]) if part)
+        yield f'<div class="tables">{tables}</div>'
 
 
 def _inputs(result: Result) -> Iterator[str]:
@@ -181,7 +190,7 @@ def _area(result: Result, area: str) -> Iterator[str]:
 def _figures(figures: dict[str, Any]) -> Iterator[str]:
     for name, figure in figures.items():
         picture = io.BytesIO()
-        figure.savefig(picture, format="png")
+        save_figure(figure, picture, "png")
         figure.clear()
         source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
         yield f'<figure><img alt="{escape(name)}" src="{source}">'

@@ -51,7 +51,8 @@ def run(target: Target | PathLike, output: PathLike | None = None, *, overwrite:
 def check(target: Target | PathLike) -> tuple[RunState, dict[str, list[str]]]:
     """Read everything that a run would, and fit nothing. Returns what each analysis says of its inputs."""
     target = _as_target(target)
-    tables, state, remarks = _tables(target), load(target), {}
+    tables, state = _tables(target), load(target)
+    remarks: dict[str, list[str]] = {}
     for table in tables:
         with _blaming(target, f"[{table}]"):
             remarks[table] = getattr(_step(table), "check", lambda *_: [])(getattr(target, table), state)

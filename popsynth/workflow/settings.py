@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from astropy import units as u
 from pydantic import (
@@ -17,8 +17,13 @@ from pydantic import (
 
 from popsynth.core.errors import InputError, unknown_name
 
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
 
-class _RaisesInputError(type(BaseModel)):  # type: ignore[misc]
+
+class _RaisesInputError(ModelMetaclass):
     """Settings built in Python fail with the same message as those in a file."""
 
     def __call__(cls, **keys: Any) -> Any:

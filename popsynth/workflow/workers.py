@@ -10,7 +10,7 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 from popsynth.core.errors import InputError
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+Answers = Generator[tuple[int, Any], None, None]
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -55,7 +56,7 @@ class _Worker:
                 pass
 
 
-def map_locally(function: Callable[[Any], Any], items: Sequence[Any], jobs: int) -> Iterator[tuple[int, Any]]:
+def map_locally(function: Callable[[Any], Any], items: Sequence[Any], jobs: int) -> Answers:
     """Use `jobs` processes, of one thread each."""
     workers = [_Worker() for _ in range(jobs)]
     idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
@@ -80,9 +81,7 @@ def map_locally(function: Callable[[Any], Any], items: Sequence[Any], jobs: int)
             worker.stop()
 
 
-def map_on_cluster(
-    function: Callable[[Any], Any], items: Sequence[Any], scheduler: Any
-) -> Iterator[tuple[int, Any]]:
+def map_on_cluster(function: Callable[[Any], Any], items: Sequence[Any], scheduler: Any) -> Answers:
     """Use dask.distributed, given a scheduler's address, a cluster or a client."""
     try:
         import distributed

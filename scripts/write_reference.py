@@ -1,0 +1,112 @@
+"""Rewrite the generated part of docs/target-file.md, commands.md and api.md, from the code.
+
+What stands above the marker in each page is written by hand, and is kept.
+"""
+
+import inspect
+import json
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import typer
+
+from popsynth.cli.app import app
+from popsynth.workflow.settings import Settings
+from popsynth.workflow.target import Target
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+MARKER = "<!-- scripts/write_reference.py writes the rest of this page. -->"
+PACKAGES = ("", ".spectra", ".models", ".stars", ".gas", ".clusters", ".xray", ".feedback")
+
+
+def target_keys(model: Any = Target, path: str = "") -> Iterator[str]:
+    """A table of the keys of `model`, then those of the tables inside it."""
+    yield f"### `{path}`\n\n{first_paragraph(model)}\n" if path else "## Keys\n"
+    yield "| Key | Default | Meaning |\n|---|---|---|"
+    inner = {}
+    for key, field in model.model_fields.items():
+        types = list(types_in(field.annotation))
+        inner |= {
+            f"{path}.{key}".lstrip("."): t for t in types if inspect.isclass(t) and issubclass(t, Settings)
+        }
+        choices = [json.dumps(value) for t in types if get_origin(t) is Literal for value in get_args(t)]
+        meaning = field.description + (f" Choices: `{'`, `'.join(choices)}`." if len(choices) > 1 else "")
+        default = "required" if field.is_required() else as_toml(field.get_default(call_default_factory=True))
+        yield row(f"`{key}`", default, meaning)
+    yield ""
+    for name, table in inner.items():
+        yield from target_keys(table, name)
+
+
+def types_in(annotation: Any) -> Iterator[Any]:
+    """An annotation, and all that is nested in it."""
+    yield annotation
+    for argument in get_args(annotation):
+        yield from types_in(argument)
+
+
+def as_toml(value: Any) -> str:
+    """A default as a user would write it; nothing if it is empty."""
+    if hasattr(value, "unit"):
+        value = f"{value.value:g} {value.unit}"
+    if value is None or isinstance(value, Settings) or value in ((), [], {}):
+        return ""
+    return f"`{value:g}`" if isinstance(value, float) else f"`{json.dumps(value)}`"
+
+
+def commands(group: Any = None, path: str = "popsynth") -> Iterator[str]:
+    """Each command with its arguments and options."""
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{path} {name}")
+            continue
+        yield f"## `{path} {name}`\n\n{inspect.cleandoc(command.help)}\n"
+        if command.params:
+            yield "| Argument | Default | Meaning |\n|---|---|---|"
+        for parameter in command.params:
+            names = [*parameter.opts, *parameter.secondary_opts]
+            shown = ", ".join(names) if names[0].startswith("-") else parameter.metavar or names[0].upper()
+            default = f"`{parameter.default}`" if parameter.default else ""
+            yield row(f"`{shown}`", "required" if parameter.required else default, parameter.help or "")
+        yield ""
+
+
+def api() -> Iterator[str]:
+    """The public functions and classes of each package."""
+    for package in (import_module(f"popsynth{suffix}") for suffix in PACKAGES):
+        yield f"## `{package.__name__}`\n\n| Name | What it is |\n|---|---|"
+        for name in package.__all__:
+            member = getattr(package, name)
+            if inspect.isfunction(inspect.unwrap(member)):
+                parameters = inspect.signature(member).parameters.values()
+                needed = [p.name for p in parameters if p.default is p.empty]
+                more = ["..."] * (len(needed) < len(parameters))
+                yield row(f"`{name}({', '.join(needed + more)})`", first_paragraph(member))
+            elif inspect.isclass(member):
+                yield row(f"`{name}`", first_paragraph(member))
+        yield ""
+
+
+def first_paragraph(documented: Any) -> str:
+    return " ".join(inspect.cleandoc(documented.__doc__ or "").split("\n\n")[0].split())
+
+
+def row(*cells: str) -> str:
+    escaped = (cell.replace("|", "\\|").replace("<filter>", "&lt;filter&gt;") for cell in cells)
+    return f"| {' | '.join(escaped)} |"
+
+
+def pages() -> dict[Path, str]:
+    """What each page should hold."""
+    generated = {"target-file.md": target_keys(), "commands.md": commands(), "api.md": api()}
+    return {
+        DOCS / name: "\n".join([(DOCS / name).read_text("utf-8").partition(MARKER)[0] + MARKER, "", *lines])
+        for name, lines in generated.items()
+    }
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text, "utf-8")

@@ -1,0 +1,101 @@
+import json
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+import popsynth
+from popsynth import Estimate, Result
+from popsynth.cli import main
+from popsynth.workflow.demo import write_demo
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_help_loads_no_science():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "popsynth", "--help"], capture_output=True
+    )
+    assert done.returncode == 0
+    assert b"batch" in done.stdout
+    assert not re.search(rb"\| +(numpy|astropy|pydantic|matplotlib)\b", done.stderr)
+
+
+def test_the_demo_leaves_everything_and_finds_the_young_stars(command, tmp_path):
+    status, out, err = command("demo", "-o", "here")
+    assert status == 0
+    assert "simulated" in err
+    assert "Stellar feedback" in out
+    assert {"target.toml", "fuv.ecsv", "stars_fit.png"} <= {
+        path.name for path in (tmp_path / "here").iterdir()
+    }
+    age = popsynth.read_result("here/result.h5")["stars.pop1.age"]
+    assert age.low < age.median < age.high
+    assert age.median == pytest.approx(2.8, abs=0.15)
+    assert command("demo", "-o", "here")[0] == 2
+
+
+def test_fit_prints_the_json_that_show_prints(command, tmp_path):
+    target = write_demo(tmp_path, errors="none")
+    status, out, err = command("fit", target, "-o", "r.h5", "--json")
+    assert status == 0
+    assert list(json.loads(out)["feedback.q_h"]) == ["best", "median", "low", "high", "unit", "limit"]
+    assert "popsynth plot r.h5" in err
+    assert command("show", "r.h5", "--json")[1] == out
+    assert command("fit", target, "-o", "r.h5")[:2] == (2, "")
+
+
+def test_check_shows_what_it_read_and_names_what_is_wrong(command, tmp_path):
+    target = write_demo(tmp_path)
+    status, out, _ = command("check", target)
+    assert status == 0
+    assert "1160.0–1789.6 Å" in out
+    target.write_text(target.read_text().replace("[40, 100]", "[40, 900]"))
+    for name in ("check", "fit"):
+        status, _, err = command(name, target)
+        assert status == 2
+        assert re.fullmatch(r"popsynth: target\.toml, \[stars\]: .*900.*\n", err)
+    assert not any(tmp_path.glob("*.h5"))
+
+
+def test_every_line_of_the_template_is_valid(command, tmp_path):
+    assert command("init")[0] == 0
+    assert command("init")[0] == 2
+    for name in ("spectrum.txt", "clusters.csv", "source.pi", "shared.toml"):
+        (tmp_path / name).touch()
+    assert popsynth.read_target("target.toml").stars
+    text = re.sub(r"(?m)^# (?=\w+ = |[][]|  \{)", "", (tmp_path / "target.toml").read_text())
+    (tmp_path / "all.toml").write_text(text)
+    assert len(tomllib.loads(text)) == 15
+    assert popsynth.read_target("all.toml").xray.band == (0.5, 8)
+
+
+def test_show_keeps_text_as_text_and_json_strict(command):
+    estimates = {"a.b": Estimate(float("nan"), note="no [S II]"), "a.c": Estimate(float("inf"))}
+    Result(estimates, flags={"a.b": "[red]x[/red] \x1b[2J"}).write("r.h5")
+    out = command("show", "r.h5")[1]
+    assert r"[red]x[/red] \x1b[2J" in out
+    assert "Unknown (b): no [S II]." in out
+    assert json.loads(command("show", "r.h5", "--json")[1], parse_constant=pytest.fail)["a.c"]["best"] is None
+
+
+@pytest.mark.parametrize("name", ["fit", "check", "show", "plot", "report"])
+@pytest.mark.parametrize("content", [None, b"\x89HDF\r\n\x1a\n cut off"])
+def test_a_missing_or_damaged_file_gets_one_message(command, tmp_path, name, content):
+    if content:
+        (tmp_path / "thing").write_bytes(content)
+    status, out, err = command(name, "thing")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert err.startswith("popsynth: thing: ")

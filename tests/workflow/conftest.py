@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+from astropy import units as u
+
+from popsynth.stars import Burst, simulate
+
+
+@pytest.fixture(scope="session")
+def write_knot():
+    """Writes NAME.txt, a simulated burst of 10⁷ M☉ and 3.5 Myr, and NAME.toml, which fits it quickly."""
+
+    def write(folder, name="knot", keys="", errors="none", seed=0):
+        wave, burst = np.arange(1250, 1650, 0.8) * u.AA, Burst(3.5, 0.008, 1e7, 0.1)
+        spectrum = simulate([burst], wave, 0.02, fwhm=1.6 * u.AA, distance=90 * u.Mpc, snr=50, seed=seed)
+        folder.mkdir(exist_ok=True)
+        np.savetxt(folder / f"{name}.txt", np.c_[spectrum.wave, spectrum.flux, spectrum.error])
+        (folder / f"{name}.toml").write_text(
+            f'{keys}\nredshift = 0.02\ndistance = "90 Mpc"\n'
+            f'[[spectrum]]\npath = "{name}.txt"\nfwhm = "1.6 AA"\n'
+            f'[stars]\nerrors = "{errors}"\nrefits = 20\n'
+            "populations = [{age = [1, 6], metallicity = 0.008}]\n",
+            "utf-8",
+        )
+        return folder / f"{name}.toml"
+
+    return write

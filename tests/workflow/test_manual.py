@@ -1,0 +1,77 @@
+"""The notebooks, examples and reference pages work as they are written."""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+import popsynth
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_reference_pages_are_up_to_date():
+    for page, text in runpy.run_path(ROOT / "scripts/write_reference.py")["pages"]().items():
+        assert page.read_text("utf-8") == text, "Run scripts/write_reference.py."
+
+
+def test_the_citation_and_changelog_have_this_version():
+    assert f"\nversion: {popsynth.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+    assert f"## {popsynth.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+
+
+def test_the_per_knot_script_gives_what_the_format_page_reads(tmp_path, write_knot, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_knot(tmp_path)
+    options = ["--cos", "knot.txt", "--redshift", "0.02", "--errors", "none", "-o", "demo"]
+    monkeypatch.setattr(sys, "argv", ["fit_knot.py", *options])
+    runpy.run_path(str(ROOT / "scripts/fit_knot.py"), run_name="__main__")
+    assert (tmp_path / "demo/report.html").exists()
+    found = {}
+    for code in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/result-format.md").read_text("utf-8")):
+        exec(code, found)
+    assert found["settings"]["redshift"] == 0.02
+    assert found["model"].shape == found["wave"].shape
+    assert found["young"]["feedback.q_h"].best > 1e52
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs(path, tmp_path):
+    notebook = nbformat.read(path, 4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("image/png" in data or "fitted" in data.get("text/plain", "") for data in shown)
+    assert "failed" not in str([data.get("text/plain") for data in shown])
+
+
+def test_the_paper_in_one_run(tmp_path):
+    shutil.copytree(ROOT / "examples/haro11_targets", tmp_path, dirs_exist_ok=True)
+    shared = tmp_path / "shared.toml"
+    shared.write_text(shared.read_text().replace("[stars]", '[stars]\nerrors = "none"'))
+    command = [sys.executable, ROOT / "examples/haro11_paper.py", tmp_path, "--jobs", "1", "--no-figures"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    a, b, c = (popsynth.read_result(tmp_path / f"results/knot_{name}.h5") for name in "abc")
+    # What was simulated, and the outflow that follows from table 5 of Sirressi et al. 2022.
+    assert [knot["stars.pop1.age"].best for knot in (a, b, c)] == pytest.approx([3.1, 2.8, 2.0], abs=0.4)
+    assert [knot["lya.log_nhi"].best for knot in (a, b, c)] == pytest.approx([20.7, 21.0, 20.3], abs=0.15)
+    assert [knot["outflow.v_max"].best for knot in (a, b)] == pytest.approx([419, 432], abs=5)
+    assert b["outflow.mass_rate"].best == pytest.approx(1.93, rel=0.3)
+    assert a["outflow.mass_rate"].limit == "lower"
+    assert "outflow.mass_rate" not in c
+    assert b["xray.gamma"].best == pytest.approx(1.6, abs=0.4)
+    tables = "".join((tmp_path / f"table{number}.tex").read_text() for number in range(2, 7))
+    for name in (
+        "redshift.fwhm",
+        "stars.pop3.mass",
+        "clusters.feedback.q_h",
+        "gas.broad.n_e",
+        "outflow.power",
+    ):
+        assert name.replace("_", r"\_") in tables
