@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from popsynth.core.result import Result
@@ -56,7 +57,7 @@ def _spectrum(result: Result) -> Figure:
         points = {"xerr": (high - low) / 2, "fmt": ".", "ms": 3, "lw": 0.7, "color": colour}
         top.errorbar(middle, net * scale, np.sqrt(variance) * scale, label=name[:60], **points)
         line = MODEL if len(meta["spectra"]) == 1 else colour
-        top.plot(middle, model * scale, color=line, drawstyle="steps-mid", lw=1.2)
+        top.plot(np.c_[low, high].ravel(), np.repeat(model * scale, 2), color=line, lw=1.2)
         for number, term in enumerate(meta["terms"] if len(meta["terms"]) > 1 else ()):
             counts, style = (
                 np.add.reduceat(column[f"term{number + 1}"], starts),
@@ -124,7 +125,7 @@ def _epochs(result: Result) -> Figure:
             value = result[f"xray.epochs.{number}.{name}"]
             style: dict[str, Any] = {"color": colour, "label": label if number == 1 else None}
             axes.plot(time, value.best, "v" if value.limit else "o", **style)
-            if value.low is not None and not value.limit:
+            if value.low is not None and value.high is not None and not value.limit:
                 axes.plot([time, time], [value.low, value.high], color=colour)
     axes.set(xlabel="Years since the first epoch" if dated else "Epoch", ylim=(0, None))
     axes.set_ylabel("Absorbed luminosity (erg/s)" if luminous else "Flux (erg/s/cm²)")
@@ -158,9 +159,15 @@ def _image(result: Result) -> Figure:
             axes.set(title=title, xlabel="x (arcsec)", ylabel="y (arcsec)")
             for name, place in meta["source_pixels"][row].items():
                 x, y = (place - middle) * pixel
-                axes.plot(x, y, "+", color=COMPONENTS[1])
+                axes.plot(x, y, "P", color=DATA, markeredgecolor="white")
                 axes.annotate(
-                    name, (x, y), (4, 4), textcoords="offset points", color=COMPONENTS[1], parse_math=False
+                    name,
+                    (x, y),
+                    (4, 4),
+                    textcoords="offset points",
+                    color=DATA,
+                    path_effects=[withStroke(linewidth=2, foreground="white")],
+                    parse_math=False,
                 )
     return figure
 

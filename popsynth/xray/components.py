@@ -115,5 +115,4 @@ KINDS = {
     "phabs": Kind((_N_H,), partial(_absorber, "phabs_angr")),
 }
 KINDS |= {f"z{name}": replace(kind, redshifted=True) for name, kind in KINDS.items()}
-KINDS["zpowerlw"] = KINDS["zpowerlaw"]  # XSPEC's spelling
 KINDS["constant"] = Kind((_FACTOR,), lambda bins, fixed: lambda values: constant(1).single())

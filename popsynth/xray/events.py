@@ -70,7 +70,7 @@ class Events:
             raise InputError(f"{self.name}: the image would be {size} pixels wide. Keep it under 8192.")
         events, grid = self.in_band(band), sky_grid(centre, pixel, size)
         near = events.separation(centre) < size * pixel_size(grid)
-        index, inside = nearest(*carry(events.x[near], events.y[near], self.wcs, grid), (size, size))
+        index, inside = nearest(carry(events.x[near], events.y[near], self.wcs, grid), (size, size))
         counts = np.bincount(index[inside], minlength=size**2).reshape(size, size)
         return CountImage(self.name, counts, grid, self.exposure)
 

@@ -129,7 +129,7 @@ def search(
     Also returns the likelihood with bounds on the amplitudes that had none.
     """
     parameters = list(likelihood.parameters)
-    starts = likelihood.draw_starts(max(2 * len(parameters) ** 2, 1), rng)
+    starts = likelihood.draw_starts(max(8 * len(parameters), 1), rng)
     for index, parameter in enumerate(parameters):
         if parameter.amplitude:
             slope = likelihood.model(starts, [index])[1].sum(axis=(1, 2))

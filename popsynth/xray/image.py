@@ -1,6 +1,7 @@
 """Count images: reading them, with their PSFs and exposure maps."""
 
 import math
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.wcs import WCS, FITSFixedWarning
 from astropy.wcs.utils import proj_plane_pixel_area
+from numpy.typing import ArrayLike
 
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike
@@ -90,7 +92,7 @@ def with_psf(
 ) -> CountImage:
     """The image with the PSF in a file, or with the weighted mean of those of several energies."""
     psfs = []
-    for path in paths if isinstance(paths, list | tuple) else [paths]:
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         values, wcs, _ = read_map(path)
         if wcs is not None and not math.isclose(pixel_size(wcs), pixel_size(image.wcs), rel_tol=0.01):
             raise InputError(
@@ -109,7 +111,7 @@ def with_exposure_map(image: CountImage, path: PathLike, unit: str | None = None
     given = u.Unit(unit or header.get("BUNIT", "").replace("sec", "s"), parse_strict="silent")
     if wcs is not None:
         y, x = np.indices(image.counts.shape)
-        index, inside = nearest(*carry(x, y, image.wcs, wcs), values.shape)
+        index, inside = nearest(carry(x, y, image.wcs, wcs), values.shape)
         values = np.where(inside, values.ravel()[index], 0)
     if values.shape != image.counts.shape or not np.nanmax(values) > 0:
         raise InputError(f"{path}: does not cover {image.name}. Give that image's exposure map.")
@@ -131,18 +133,18 @@ def reproject(values: Array, wcs: WCS, target: WCS, shape: tuple[int, ...]) -> A
     total, offsets = np.zeros(math.prod(shape)), (np.arange(parts) + 0.5) / parts - 0.5
     for dx in offsets:
         for dy in offsets:
-            index, inside = nearest(*(centre + dx * along_x + dy * along_y), shape)
+            index, inside = nearest(centre + dx * along_x + dy * along_y, shape)
             total += np.bincount(index[inside], values[y, x][inside], total.size)
     return total.reshape(shape) / parts**2
 
 
-def carry(x: np.ndarray, y: np.ndarray, wcs: WCS, target: WCS) -> Array:
+def carry(x: ArrayLike, y: ArrayLike, wcs: WCS, target: WCS) -> Array:
     """The x and y of the same places on the target's pixels."""
     return np.array(target.world_to_pixel(wcs.pixel_to_world(x, y)))
 
 
-def nearest(x: Array, y: Array, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The flat index of the pixel that holds each point, and whether there is one."""
-    column, row = np.floor(x + 0.5), np.floor(y + 0.5)
+def nearest(points: Array, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The flat index of the pixel that holds each point [x, y], and whether there is one."""
+    column, row = np.floor(points + 0.5)
     inside = (column >= 0) & (column < shape[1]) & (row >= 0) & (row < shape[0])
     return np.where(inside, row * shape[1] + column, 0).astype(int), inside

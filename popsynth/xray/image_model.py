@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
@@ -67,7 +67,7 @@ class Frame:
         self.image, self.pixel, self.psf = image, pixel_size(image.wcs), image.psf / image.psf.sum()
         kept = image.exposure_map > 0
         if radius is not None:
-            (x, y), (rows, columns) = image.wcs.world_to_pixel(centre), np.indices(kept.shape, sparse=True)
+            (x, y), (rows, columns) = image.wcs.world_to_pixel(centre), np.ogrid[: len(kept), : kept.shape[1]]
             kept &= np.hypot(columns - x, rows - y) <= value_in(radius, u.arcsec, "radius") / self.pixel
         if not image.counts[kept].any():
             raise InputError(f"{image.name}: has no counts in the region. Check the position and the radius.")
@@ -105,7 +105,7 @@ class Frame:
                 line = _profile(
                     np.arange(box.start - half, box.stop + half), centre, fwhm and fwhm * (1 / self.pixel)
                 )
-                spread.append(line.single().map(lambda part, f=factors: _windows(part, len(f)) @ f))
+                spread.append(line.single().map(partial(_convolve, factors)))
             seen = spread[0].product(spread[1], lambda a, b: (a @ b.mT)[:, self.kept])
             return seen * (seen.value > 0)  # the kernel rings beside a sharp core
 
@@ -145,8 +145,8 @@ class Frame:
         return (left[:, kept] * weights[kept]).astype(np.float32), right[kept].T.astype(np.float32)
 
 
-def _windows(line: np.ndarray, size: int) -> np.ndarray:
-    return np.ascontiguousarray(sliding_window_view(line, size, axis=-1))
+def _convolve(factors: np.ndarray, line: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(sliding_window_view(line, len(factors), axis=-1)) @ factors
 
 
 def _profile(pixels: np.ndarray, centre: Dual, fwhm: Dual | None) -> Dual:

@@ -95,11 +95,7 @@ class Likelihood:
 
     def statistic(self, points: Array) -> Array:
         """C or W at each point."""
-        return self._equations(points, np.zeros(len(points), dtype=np.int64), (), self._observed)[0]
-
-    def statistic_of(self, expected: Array) -> float:
-        """C or W of the counts `expected` in each bin."""
-        return float(self._terms(expected[None], np.zeros(1, dtype=np.int64), self._observed)[0][0])
+        return self._terms(self.model(points)[0], np.zeros(len(points), dtype=np.int64), self._observed)[0]
 
     def fit(self, starts: Array, hold: Any = False, data: Data | None = None) -> Minima:
         """Descend from each start, with the coordinates where `hold` is true kept as they are.

@@ -52,6 +52,7 @@ class Component:
     named: bool
     kind: Kind
     place: Place
+    origin: str  # its table's file, or its kind's name
     stretch: float  # rest-frame energy over observed energy
     sources: dict[str, "float | str | Component"] = field(default_factory=dict)
 
@@ -148,7 +149,7 @@ class Model:
     def _component(self, call: Call) -> Component:
         given = dict(call.arguments)
         if call.kind in self.tables:
-            kind = self._read_table(self.tables[call.kind], given.pop("exponential", 0) == 1)
+            kind = self._read_table(str(self.tables[call.kind]), given.pop("exponential", 0) == 1)
         elif call.kind in KINDS:
             kind = KINDS[call.kind]
         else:
@@ -157,9 +158,8 @@ class Model:
         if name is not None and not (isinstance(name, str) and name.isidentifier()):
             raise self._error(f'{call.kind} has the name {name}. Give one word in quotes, like name="agn".')
         place = self._place(call.kind, given) if kind.redshifted else self.place
-        component = Component(
-            name or call.kind, bool(name), kind, place, 1 + place.redshift * kind.redshifted
-        )
+        origin, stretch = str(self.tables.get(call.kind, call.kind)), 1 + place.redshift * kind.redshifted
+        component = Component(name or call.kind, bool(name), kind, place, origin, stretch)
         slots = list(kind.slots)
         if kind.additive:
             norm = _TABLE_NORM if call.kind in self.tables else _NORM
@@ -210,11 +210,10 @@ class Model:
 
     def _check(self, component: Component, slot: Slot, low: float, high: float) -> None:
         if low < slot.valid[0] or high > slot.valid[1]:
-            table = self.tables.get(component.label, component.label)
             shown = f"{low:g}" if low == high else f"{low:g} to {high:g}"
             unit = f" in units of {slot.default.unit}" if slot.default.unit != u.one else ""
             raise self._error(
-                f"{slot.default.name} = {shown} is outside the range of {table}, "
+                f"{slot.default.name} = {shown} is outside the range of {component.origin}, "
                 f"{slot.valid[0]:g} to {slot.valid[1]:g}{unit}. Keep it inside."
             )
 

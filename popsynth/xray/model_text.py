@@ -42,7 +42,8 @@ def parse_model(text: str) -> list[list[Call]]:
     if len(text) > MAX_LENGTH:
         raise InputError(f"model has {len(text)} characters; keep it under {MAX_LENGTH}.")
     try:
-        return _products(ast.parse(" ".join(text.replace("×", "*").split()), mode="eval").body)
+        plain = " ".join(text.replace("×", "*").replace("zpowerlw", "zpowerlaw").split())  # XSPEC's spelling
+        return _products(ast.parse(plain, mode="eval").body)
     except (SyntaxError, RecursionError) as error:
         raise InputError(
             f'model "{text}" cannot be read ({error.args[0]}). Write it like "tbabs * (powerlaw + cutoffpl)".'

@@ -122,7 +122,7 @@ def stack_spectra(spectra: Sequence[CountSpectrum]) -> CountSpectrum:
     exposures = np.array([spectrum.exposure for spectrum in spectra])
     stacked = replace(
         first,
-        name=" + ".join(Path(spectrum.name).name for spectrum in spectra),
+        name=f"{first.name} and {len(spectra) - 1} more",
         response=add_responses([spectrum.response for spectrum in spectra], exposures / exposures.sum()),
         counts=np.sum([spectrum.counts for spectrum in spectra], axis=0),
         exposure=float(exposures.sum()),

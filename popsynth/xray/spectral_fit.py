@@ -238,6 +238,11 @@ def _data_flags(problem: SpectralProblem) -> dict[str, str]:
         name = Path(one.spectrum.name).name
         if one.spectrum.background is None:
             flags["no_background"] = f"{name} is fitted without a background, so every count is the source's."
+        elif not one.background_model and np.mean(one.counts == 0) > 0.1:
+            flags["sparse"] = (
+                f"{name} has many empty groups, which can bias W by several times its errors. "
+                "Group it with min_counts = 5."
+            )
         if one.blind.any():
             flags["no_response"] = f"{name} has groups that its response never reaches. Narrow the band."
         for c in problem.model.components:

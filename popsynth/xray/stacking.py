@@ -83,7 +83,7 @@ def stack_images(images: Sequence[CountImage], seed: int = 0) -> CountImage:
         x, y, number = image.photons()
         x, y = (np.repeat(axis, number.astype(int)) for axis in (x, y))
         jitter = rng.uniform(-0.5, 0.5, (2, x.size))
-        index, inside = nearest(*carry(x + jitter[0], y + jitter[1], image.wcs, first.wcs), shape)
+        index, inside = nearest(carry(x + jitter[0], y + jitter[1], image.wcs, first.wcs), shape)
         counts += np.bincount(index[inside], minlength=counts.size).reshape(shape)
         theirs = _covered_exposure(image, *carry(columns, rows, first.wcs, image.wcs))
         exposure = np.where((exposure > 0) & (theirs > 0), exposure + theirs, 0)
@@ -104,7 +104,7 @@ def _covered_exposure(image: CountImage, x: Array, y: Array) -> Array:
     """The exposure of pixels centred at x, y, or zero where any part of one has none."""
     corners = []
     for dx, dy in 0.49 * np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)]):
-        index, inside = nearest(x + dx, y + dy, image.counts.shape)
+        index, inside = nearest(np.array([x + dx, y + dy]), image.counts.shape)
         corners.append(np.where(inside, image.exposure_map.flat[index], 0))
     return np.mean(corners, axis=0) * np.all(corners, axis=0)
 

@@ -55,9 +55,8 @@ class _Table:
         for axis in self.axes:
             if axis.name in fixed:
                 corners = axis.corners(constant(fixed[axis.name]))
-                spectra = sum(
-                    spectra.take(node[0], len(free)) * weight.value.item() for node, weight in corners
-                )
+                parts = [spectra.take(node[0], len(free)) * weight.value.item() for node, weight in corners]
+                spectra = np.sum(parts, axis=0)
             else:
                 free.append(axis)
         spectra = self._rebinned(spectra, bins, fixed.get("escale", 1.0))

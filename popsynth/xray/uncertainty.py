@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from astropy.table import Table
@@ -37,12 +37,25 @@ def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, 
     far, far_root = np.full(index.size, np.inf), np.full(index.size, np.inf)
     trial = np.minimum(target * rough_errors(likelihood, best)[index], room)
     points, active = np.repeat(best.x, index.size, axis=0), np.flatnonzero(room > 0)
-    for step in range(60):
+    own, unchecked = index[:, None] == np.arange(size), np.ones(index.size, dtype=bool)
+
+    def refit(rows: np.ndarray, starts: Array) -> Minima:
+        return likelihood.fit(np.where(own[rows], (centre + sign * trial)[rows, None], starts), own[rows])
+
+    for step in range(100):
         if not active.size:
-            break
-        starts = points[active]
-        starts[np.arange(active.size), index[active]] = (centre + sign * trial)[active]
-        found = likelihood.fit(starts, hold=index[active, None] == np.arange(size))
+            # An end may lie in the wrong valley. Try it from the other ends, and go on if one is lower.
+            rows, others = np.flatnonzero(unchecked & (trial < room)), points[-2 * size :]
+            if size < 4 or not rows.size:
+                break
+            found = refit(np.repeat(rows, len(others)), np.tile(others, (rows.size, 1)))
+            lowest = found.cost.reshape(rows.size, -1).argmin(axis=1) + len(others) * np.arange(rows.size)
+            short = found.cost[lowest] - best.cost[0] < target[rows] ** 2 - 0.05
+            active, unchecked[rows] = rows[short], short
+            if not active.size:
+                break
+            points[active], far[active] = found.x[lowest[short]], np.inf
+        found = refit(active, points[active])
         if found.cost.min() < best.cost[0] - 0.01:
             return profile_intervals(likelihood, likelihood.best_of(found.x), rises)
         root = np.sqrt(np.maximum(found.cost - best.cost[0], 0))
@@ -50,8 +63,8 @@ def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, 
         inner, outer = active[below], active[~below]
         near[inner], near_root[inner], points[inner] = trial[inner], root[below], found.x[below]
         far[outer], far_root[outer] = trial[outer], root[~below]
-        settled = (np.abs(root - target[active]) < 2e-3) | (near >= np.minimum(room, 0.9999 * far))[active]
-        active = active[~settled]
+        active = active[(np.abs(root - target[active]) > 2e-3) & (near < room)[active]]
+        far[(near > 0.98 * far) & (far_root > near_root + 0.1)] = np.inf  # a jump: that was another valley
         for k in active:
             if np.isinf(far[k]):
                 trial[k] = min(near[k] * min(1.02 * target[k] / max(near_root[k], 1e-9), 3), room[k])
@@ -83,8 +96,14 @@ def contour(likelihood: Likelihood, best: Minima, axes: dict[str, Array]) -> Arr
     curvature = best.curvature[0]  # the others start on the floor of the valley, were it straight
     drift = np.linalg.pinv(curvature[~hold][:, ~hold]) @ curvature[~hold][:, pair]
     starts[:, ~hold] -= (starts[:, pair] - best.x[0, pair]) @ drift.T
-    costs = likelihood.fit(np.clip(starts, *likelihood.bounds), hold).cost
-    return costs.reshape(grid.shape[:2]) - best.cost[0]
+    found = likelihood.fit(np.clip(starts, *likelihood.bounds), hold)
+    points, costs = found.x, found.cost
+    cells = np.arange(costs.size).reshape(grid.shape[:2])
+    for step, axis in ((1, 0), (-1, 0), (1, 1), (-1, 1)) if (~hold).sum() > 1 else ():
+        # With more parameters there may be several valleys, so start from each neighbour's as well.
+        found = likelihood.fit(np.where(hold, points, points[np.roll(cells, step, axis).ravel()]), hold)
+        points, costs = np.where((found.cost < costs)[:, None], found.x, points), np.fmin(found.cost, costs)
+    return costs.reshape(cells.shape) - best.cost[0]
 
 
 def batches(simulations: int, bins: int, description: str) -> Iterable[int]:
@@ -121,7 +140,7 @@ class Assessment:
     simulated: Array
     flags: dict[str, str]
 
-    def estimate(self, values: Array, unit: object, limit: bool = False) -> Estimate:
+    def estimate(self, values: Any, unit: object, limit: bool = False) -> Estimate:
         """From one value per point. With samples, a `limit` becomes their 95% upper limit."""
         values = np.broadcast_to(np.ravel(values), len(self.points))
         estimate = Estimate(values[0], values[1:], unit)
@@ -175,7 +194,7 @@ def assess(
         flags["optimiser"] = (
             "The X-ray fit ran out of steps. Fix or bound a parameter that the data leave open."
         )
-    on_bound = np.isclose(best.x, likelihood.bounds, rtol=1e-9, atol=1e-12).any(axis=0)
+    on_bound = np.isclose(best.x, likelihood.bounds, rtol=1e-9, atol=1e-12).sum(axis=0)
     if pinned := [n for n, on in zip(likelihood.names, on_bound, strict=True) if on and n not in unneeded]:
         flags["at_bound"] = f"The best X-ray fit has {', '.join(pinned)} at a bound."
     if unneeded:
@@ -201,7 +220,8 @@ def _posterior(
         for column in ("best", "low_68", "high_68")
     )
     scale = np.maximum((high - low) / 4, 1e-12 * np.abs(best))
-    posterior = sample_ensemble(lambda points: -flat.statistic(points) / 2, best, scale, *flat.bounds, rng)
+    lower, upper = flat.bounds
+    posterior = sample_ensemble(lambda points: -flat.statistic(points) / 2, best, scale, lower, upper, rng)
     verdict = f"The X-ray posterior has {posterior.convergence}. Quote the profile intervals instead."
     return (
         flat,

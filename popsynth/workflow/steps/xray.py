@@ -1,45 +1,16 @@
 """The [xray] table: spectra, with [xray.image] and [xray.light_curve] inside it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from astropy import units as u
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from popsynth.core.errors import InputError
 from popsynth.core.result import Result
 from popsynth.workflow.settings import Bounds, InputPath, Quantity, Settings, with_unit
 from popsynth.workflow.state import RunState
-
-if TYPE_CHECKING:
-    from astropy.coordinates import SkyCoord
-
-
-def sky(text: str) -> "SkyCoord":
-    """ICRS coordinates: sexagesimal with the right ascension in hours, or both in decimal degrees."""
-    from astropy.coordinates import SkyCoord  # slow to import
-
-    words = text.replace(",", " ").split()
-    decimal = len(words) == 2 and not any(mark in text for mark in ":h")
-    return SkyCoord(" ".join(words), unit=(u.deg if decimal else u.hourangle, u.deg))
-
-
-def _position(text: str) -> str:
-    try:
-        sky(text)
-    except ValueError:
-        raise ValueError('give a position such as "00:36:52.4 -33:33:16.8" or "9.2185 -33.5547"') from None
-    return text
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Position = Annotated[str, AfterValidator(_position)]
-Angle = Annotated[Quantity, with_unit("arcsec")]
-Energy = Annotated[Quantity, with_unit("keV")]
-Paths = Annotated[tuple[InputPath, ...], BeforeValidator(_listed)]
+from popsynth.workflow.steps import xray_image
+from popsynth.workflow.steps.xray_image import Angle, Energy, Position, XrayImageSettings, listed, sky
 
 
 class XraySpectrumSettings(Settings):
@@ -49,66 +20,6 @@ class XraySpectrumSettings(Settings):
     background: InputPath | None = Field(None, description="Replaces BACKFILE.")
     rmf: InputPath | None = Field(None, description="Replaces RESPFILE.")
     arf: InputPath | None = Field(None, description="Replaces ANCRFILE.")
-
-
-class XrayExposureSettings(Settings):
-    """One observation to fit in two dimensions."""
-
-    path: InputPath = Field(description="An image of counts, or an event list.")
-    psf: Paths = Field(description="Its PSF on the same pixels, or one for each of several energies.")
-    psf_weights: tuple[Annotated[float, Field(gt=0)], ...] = Field(
-        (), description="Each PSF's share of the counts."
-    )
-    exposure_map: InputPath | None = Field(None, description="Its exposure map.")
-    exposure_unit: Literal["s", "cm2 s", "cm2"] | None = Field(None, description="For a map without BUNIT.")
-
-
-class XraySourceSettings(Settings):
-    """One source in an image: a point or Gaussian at `position`, or a `template`."""
-
-    name: str = Field(description="One word; its results are xray.image.NAME.*.")
-    position: Position | None = Field(None, description="ICRS, sexagesimal or in degrees.")
-    fixed_position: bool = Field(False, description="Do not fit the position.")
-    fwhm: Literal["free"] | Angle | None = Field(None, description='A Gaussian\'s width, or "free".')
-    template: InputPath | None = Field(None, description="A FITS map of the emission, before the PSF.")
-    expected_rate: Annotated[Quantity, with_unit("1/s", "1/(cm2 s)")] | None = Field(
-        None, description="The template's predicted rate, which gives its excess."
-    )
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        point = self.position is not None or self.fwhm is not None or self.fixed_position
-        if point if self.template else self.position is None or self.expected_rate is not None:
-            raise ValueError("give either position (and fwhm) or template (and expected_rate)")
-        return self
-
-
-class XrayImageSettings(Settings):
-    """A fit of sources to images."""
-
-    exposures: tuple[XrayExposureSettings, ...] = Field(min_length=1, description="The observations.")
-    sources: tuple[XraySourceSettings, ...] = Field(
-        min_length=1, description="What to fit, beside a constant."
-    )
-    radius: Angle = Field(description="Of the fitted region.")
-    centre: Position | None = Field(None, description="Of the region; by default the first position.")
-    stack: bool = Field(True, description="Sum the observations; otherwise fit them jointly.")
-    align_on: tuple[Position, ...] = Field((), description="Field sources that align the observations.")
-    align_radius: Angle = Field(2 * u.arcsec, description="Holds a field source's core and the offset.")
-    band: Bounds = Field((0.5, 8), description="keV, for event lists.")
-    pixel: Angle | None = Field(None, description="For event lists: that of the PSF.")
-    photon_energy: Energy | None = Field(None, description="The mean energy, which turns counts into flux.")
-    second_source: bool = Field(False, description="Search the residuals for one more point source.")
-    false_alarm: float = Field(
-        0.01, gt=0, lt=1, description="It joins the fit if its p-value is at most this."
-    )
-    profile_annuli: int = Field(0, ge=0, le=1000, description="Compare the first source with the PSF.")
-
-    @model_validator(mode="after")
-    def _has_centre(self) -> Self:
-        if not (self.centre or any(source.position for source in self.sources)):
-            raise ValueError("give centre, since no source has a position")
-        return self
 
 
 class XrayLightCurveSettings(Settings):
@@ -125,7 +36,7 @@ class XrayLightCurveSettings(Settings):
 class XraySettings(Settings):
     """X-ray spectra, images and light curves."""
 
-    spectra: Annotated[tuple[InputPath | XraySpectrumSettings, ...], BeforeValidator(_listed)] = Field(
+    spectra: Annotated[tuple[InputPath | XraySpectrumSettings, ...], BeforeValidator(listed)] = Field(
         (), description="OGIP spectra, fitted jointly; or tables of path, background, rmf and arf."
     )
     stack: bool = Field(False, description="Sum the spectra, which are epochs of one instrument.")
@@ -180,6 +91,8 @@ class XraySettings(Settings):
             raise ValueError("give model or absorption, not both: write the absorber into the model")
         if (self.radio_flux is None) != (self.radio_frequency is None):
             raise ValueError("give radio_flux and radio_frequency together")
+        if self.image and self.image.second_source and (1 + self.simulations) * self.image.false_alarm < 1:
+            raise ValueError("too few simulations to reach false_alarm. Give at least 1 / false_alarm")
         if self.epochs and len(self.spectra) < 2:
             raise ValueError("epochs needs at least two spectra")
         return self
@@ -189,7 +102,10 @@ def run(settings: XraySettings, state: RunState) -> Result:
     """Each X-ray analysis that the table asks for."""
     result = _spectra(settings, state) if settings.spectra else Result()
     if settings.image:
-        result |= _image(settings, settings.image, state)
+        loaded = xray_image.load(settings.image, settings.energy_per_channel, state.seed)
+        result |= xray_image.fit(
+            settings.image, loaded, settings.simulations, state.seed, errors=settings.errors, **_place(state)
+        )
     if curve := settings.light_curve:
         from popsynth.xray import light_curve, read_events
 
@@ -206,6 +122,38 @@ def run(settings: XraySettings, state: RunState) -> Result:
     return result
 
 
+def check(settings: XraySettings, state: RunState) -> list[str]:
+    """Read the inputs and build the models, and say what was found."""
+    from popsynth import xray
+    from popsynth.xray.image_model import ImageProblem
+    from popsynth.xray.model import Model, Place
+    from popsynth.xray.spectral_fit import SpectralProblem
+
+    remarks = []
+    if settings.spectra:
+        spectra, text, options = _load(settings, state)
+        model = Model(text, Place(**_place(state)), settings.tables)
+        problem = SpectralProblem(
+            [xray.stack_spectra(spectra)] if settings.stack else spectra, model, options
+        )
+        remarks += [
+            f"{Path(one.spectrum.name).name}: {one.counts.sum():.0f} counts in {one.counts.size} groups, "
+            f"{one.scale @ one.background:.1f} of them background, in {one.spectrum.exposure:.0f} s."
+            for one in problem.folded
+        ]
+        remarks.append(f"Free parameters: {', '.join(problem.likelihood.names) or 'none'}.")
+    if settings.image:
+        loaded = xray_image.load(settings.image, settings.energy_per_channel, state.seed)
+        counts = ImageProblem(**loaded, background=True).likelihood.counts
+        remarks.append(f"The image's region has {counts.sum():.0f} counts in {counts.size} pixels.")
+    if curve := settings.light_curve:
+        events = xray.read_events(curve.events, settings.energy_per_channel)
+        remarks.append(
+            f"{curve.events.name}: {events.time.size} events in {events.exposure:.0f} of good time."
+        )
+    return remarks
+
+
 def _place(state: RunState) -> dict[str, Any]:
     return {
         "redshift": state.redshift,
@@ -214,10 +162,9 @@ def _place(state: RunState) -> dict[str, Any]:
     }
 
 
-def _spectra(settings: XraySettings, state: RunState) -> Result:
+def _load(settings: XraySettings, state: RunState) -> tuple[list[Any], str, Any]:
+    """The spectra, the model and the options."""
     from popsynth import xray
-    from popsynth.core.estimate import Estimate
-    from popsynth.xray import derived
     from popsynth.xray.pha import pha_links
 
     spectra = []
@@ -236,6 +183,15 @@ def _spectra(settings: XraySettings, state: RunState) -> Result:
         background_model=None if settings.background_model == "none" else settings.background_model,
         cross_calibrate=settings.cross_calibrate,
     )
+    return spectra, model, options
+
+
+def _spectra(settings: XraySettings, state: RunState) -> Result:
+    from popsynth import xray
+    from popsynth.core.estimate import Estimate
+    from popsynth.xray import derived
+
+    spectra, model, options = _load(settings, state)
     shared = _place(state) | {"tables": settings.tables, "options": options, "errors": settings.errors}
     fitted = xray.stack_spectra(spectra) if settings.stack else spectra
     result = xray.fit_spectra(
@@ -271,85 +227,3 @@ def _spectra(settings: XraySettings, state: RunState) -> Result:
         found["l_radio"], found["radio_loudness"] = radio, derived.radio_loudness(radio, hard)
         found["log_mass_fundamental_plane"] = derived.fundamental_plane_log_mass(radio, hard, state.seed)
     return result | Result({f"xray.{name}": estimate for name, estimate in found.items()})
-
-
-def _image(common: XraySettings, settings: XrayImageSettings, state: RunState) -> Result:
-    import numpy as np
-
-    from popsynth import xray
-
-    sources = [_source(source) for source in settings.sources]
-    centre = sky(settings.centre or next(source.position for source in settings.sources if source.position))
-    images = _images(settings, centre, common.energy_per_channel)
-    shared = {
-        "centre": centre,
-        "radius": settings.radius,
-        "simulations": common.simulations,
-        "seed": state.seed,
-    }
-    fitted = [xray.stack_images(images, state.seed)] if len(images) > 1 and settings.stack else images
-    result = Result()
-    if settings.second_source:
-        result = xray.find_second_source(fitted, sources, **shared)
-        if result["xray.second_source.p_value"].best <= settings.false_alarm:
-            place = sky(
-                " ".join(f"{result[f'xray.second_source.{axis}'].best:.9f}" for axis in ("ra", "dec"))
-            )
-            sources.append(xray.PointSource("second", place))
-    result |= xray.fit_image(
-        fitted, sources, photon_energy=settings.photon_energy, errors=common.errors, **_place(state), **shared
-    )
-    if settings.profile_annuli:
-        radii = np.linspace(0, 1, settings.profile_annuli + 1) * settings.radius
-        places = list(result.meta["xray_image"]["source_icrs_deg"].values())
-        middle = sky("{:.9f} {:.9f}".format(*places[0])) if places else centre
-        result |= xray.radial_profile(
-            fitted[0], middle, radii, simulations=common.simulations, seed=state.seed
-        )
-    return result
-
-
-def _source(settings: XraySourceSettings) -> Any:
-    from popsynth import xray
-    from popsynth.xray.image import read_map
-
-    if settings.template:
-        return xray.Template(settings.name, *read_map(settings.template)[:2], settings.expected_rate)
-    point = settings.name, sky(settings.position or ""), settings.fixed_position
-    if settings.fwhm is None:
-        return xray.PointSource(*point)
-    return xray.GaussianSource(*point, None if isinstance(settings.fwhm, str) else settings.fwhm)
-
-
-def _images(
-    settings: XrayImageSettings, centre: "SkyCoord", energy_per_channel: u.Quantity | None
-) -> list[Any]:
-    from astropy.coordinates import SkyCoord
-
-    from popsynth import xray
-    from popsynth.xray.events import Events, is_event_file
-
-    band = settings.band * u.keV
-    epochs = [
-        xray.read_events(given.path, energy_per_channel)
-        if is_event_file(given.path)
-        else xray.read_image(given.path)
-        for given in settings.exposures
-    ]
-    if settings.align_on:
-        epochs = xray.align(
-            epochs, SkyCoord([sky(text) for text in settings.align_on]), settings.align_radius
-        )
-    images = []
-    for epoch, given in zip(epochs, settings.exposures, strict=True):
-        if isinstance(epoch, Events):
-            if settings.pixel is None:
-                raise InputError(f"{given.path}: is an event list. Set `pixel` to that of its PSF.")
-            epoch = epoch.image(centre, 3 * settings.radius, settings.pixel, band)
-        image = xray.with_psf(epoch, given.psf, given.psf_weights)
-        images.append(
-            xray.with_exposure_map(image, given.exposure_map, given.exposure_unit)
-            if given.exposure_map
-            else image
-        )
-    return images
