@@ -5,8 +5,9 @@ Name parts to run only those: table, knots, alarms, coverage, methods, emission,
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -159,26 +160,43 @@ def _hits(result: Result, truth: dict[str, float]) -> Iterable[tuple[str, bool]]
             yield name, estimate.low <= value <= estimate.high
 
 
+def detections(
+    rng: np.random.Generator, components: int, snr: float
+) -> Iterator[tuple[Result, dict[str, float]]]:
+    """Fits, with their truths, of random gas in which the test finds the true number of components."""
+    for _ in range(500):
+        gas = random_gas(rng, components)
+        clean = simulated(gas, None)
+        design, error = Design([clean], Z, LineModel()), np.full(MUSE.size, clean.flux.max() / snr)
+        fluxes = clean.flux + error * rng.standard_normal(
+            (5 if snr < 20 and components > 1 else 1, MUSE.size)
+        )
+        rows = np.array([design.gather([flux]) for flux in fluxes])
+        found = decompose(design, rows, np.full(rows.shape, 1 / error[0]), 2, LineModel().false_alarm)
+        for flux in fluxes[found.count == components]:
+            yield (
+                fit_lines(clean.replace(flux=flux, error=error, has_errors=True), Z, samples=160),
+                truths(gas),
+            )
+
+
 def coverage() -> None:
     """How often the 68% interval holds the truth, where the fit has the true number of components."""
     rng, by_name = np.random.default_rng(2), defaultdict(list)
-    row("Peak S/N", "One Gaussian", "Two Gaussians", "Two found")
+    row("Peak S/N", "One Gaussian", "Two Gaussians")
     for snr in SNRS:
         cells = []
-        for components, count in ((1, 100), (2, {10: 400, 20: 200}.get(snr, 100))):
-            hits, detected = [], 0
-            for _ in range(count):
-                gas = random_gas(rng, components)
-                result = fit_lines(simulated(gas, snr, int(rng.integers(2**31))), Z, samples=160)
-                if len(result.meta["gas"]["component_names"]) == components:
-                    detected += 1
-                    for name, hit in _hits(result, truths(gas)):
-                        hits.append(hit)
-                        by_name[name].append(hit)
-            cells.append(f"{np.mean(hits):.0%}" if hits else "–")
-        row(snr, *cells, f"{detected} of {count}")
-    for name, hits in by_name.items():
-        row(name, f"{np.mean(hits):.1%} of {len(hits)}")
+        for components in (1, 2):
+            results = list(islice(detections(rng, components, snr), 200 if snr < 50 else 100))
+            hits = [pair for each in results for pair in _hits(*each)]
+            for name, hit in hits:
+                by_name[name].append(hit)
+            cells.append(
+                f"{np.mean([hit for _, hit in hits]):.0%} ({len(results)} fits)" if hits else "none found"
+            )
+        row(snr, *cells)
+    for name, held in by_name.items():
+        row(name, f"{np.mean(held):.1%} of {len(held)}")
 
 
 def methods() -> None:

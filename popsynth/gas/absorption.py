@@ -15,7 +15,7 @@ from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import C_KMS, Array, value_in
 from popsynth.gas.absorption_profiles import REACH, Source
 from popsynth.gas.absorption_troughs import CLEAN, Span, Trough, find_troughs, within
-from popsynth.gas.inputs import check_samples, measured_spectra
+from popsynth.gas.inputs import NotCoveredError, check_samples, measured_spectra
 from popsynth.gas.limits import known, within_range
 from popsynth.gas.line_model import KMS
 from popsynth.spectra.masks import MaskOptions
@@ -66,7 +66,7 @@ def measure_absorption(
         x: max(sources, key=lambda s: s.quality(x)) for x in wanted if any(s.quality(x) for s in sources)
     }
     if not homes:
-        raise InputError(
+        raise NotCoveredError(
             f"{', '.join(s.spectrum.name for s in sources) or 'no spectrum'}: none of {', '.join(lines)} is "
             f"covered at redshift {redshift:g}. Give a far-ultraviolet spectrum, or other lines."
         )
@@ -75,7 +75,7 @@ def measure_absorption(
         raise InputError(
             f"pixels of {step:.0f} km/s do not resolve interstellar lines. Give at most 300 km/s."
         )
-    velocity = step * np.arange(-int(REACH / step), int(REACH / step) + 1)
+    velocity: Array = step * np.arange(-int(REACH / step), int(REACH / step) + 1, dtype=np.float64)
     neighbours = [line for name, line in ABSORPTION.items() if name in {*_NEIGHBOURS, *lines}]
     rng = random_stream(seed, "absorption")
 
@@ -198,7 +198,8 @@ def _measure_ion(ion: str, troughs: list[Trough], velocity: Array, step: float) 
     found = {
         f"{_key(line.name)}.{k}": value for line, values in per_line.items() for k, value in values.items()
     }
-    clean = [t for t in troughs if t.hidden <= max(CLEAN, min(each.hidden for each in troughs))]
+    seen = [trough for trough in troughs if _detected(trough.depth)] or troughs
+    clean = [t for t in seen if t.hidden <= max(CLEAN, min(each.hidden for each in seen))]
     clean = [trough for trough in clean if trough.isolated] or clean
     mean = np.average([t.depth for t in clean], axis=0, weights=[np.median(t.error) ** -2 for t in clean])
     if _detected(mean):

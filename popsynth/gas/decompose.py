@@ -146,10 +146,10 @@ def selection_factor(design: Design, components: int, chance: Array, limit: floa
     """The factor on the errors of a fit whose last component passed the test with that `chance`.
 
     A component that barely passes was probably helped by the noise, which plain errors do not allow for.
-    The factor, 1.45 at the threshold, is tuned on simulations so that 68% intervals hold 68% of truths.
+    The factor, 2 at the threshold, is tuned on simulations so that 68% intervals hold 68% of truths.
     """
     needed, seen = (chdtri(_freedom(design, components), np.maximum(p, 1e-300)) for p in (limit, chance))
-    return 1 + 0.45 * (needed / np.maximum(seen, 1e-9)) ** 4
+    return 1 + (needed / np.maximum(seen, 1e-9)) ** 4
 
 
 def _freedom(design: Design, components: int) -> float:

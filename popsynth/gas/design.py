@@ -9,6 +9,7 @@ import numpy as np
 from popsynth.core.errors import InputError
 from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import C_KMS, FWHM_PER_SIGMA, Array
+from popsynth.gas.inputs import NotCoveredError
 from popsynth.gas.kernels import fill_profiles, project
 from popsynth.gas.line_model import LineModel
 
@@ -57,7 +58,7 @@ class Design:
         centres = {key: line.wave * (1 + redshift) for key, line in lines.items()}
         found = [w for i, s in enumerate(spectra) for w in _windows(i, s, centres, half_width)]
         if not found:
-            raise InputError(
+            raise NotCoveredError(
                 f"{', '.join(s.name for s in spectra) or 'no spectrum'}: no emission line falls on unmasked "
                 f"pixels at redshift {redshift:g}. Give a spectrum that covers Hβ, [O III] or Hα, and check "
                 "the redshift, the frame and the wavelength unit."
@@ -143,7 +144,7 @@ def _windows(index: int, spectrum: Spectrum, centres: dict[str, float], half_wid
     low, high = spectrum.edges
     windows: list[Window] = []
     for key, centre in centres.items():
-        pixel = min(np.searchsorted(spectrum.wave, centre), low.size - 1)
+        pixel = min(int(np.searchsorted(spectrum.wave, centre)), low.size - 1)
         blur = max(high[pixel] - low[pixel], 0 if spectrum.fwhm is None else spectrum.fwhm[pixel])
         if not np.any(abs(good - centre) < max(centre * min(MAX_OFFSET, half_width) / C_KMS, blur)):
             continue

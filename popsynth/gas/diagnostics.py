@@ -61,7 +61,7 @@ def diagnose_gas(
     sfr = SFR_PER_HALPHA * mass_conversion(IMFS["salpeter"], imf)
     k = dict(zip(_WAVES, dust_k(attenuation, list(_WAVES.values())).tolist(), strict=True))
 
-    found, reasons = Result(), {}
+    found, reasons = Result(), dict[str, str]()
     for name in [*meta["component_names"], "total"]:
         fluxes = {key: lines[flux] for key in _WAVES if (flux := f"gas.{name}.flux_{key}") in lines}
         estimates = _Gas(fluxes, k, kelvin).measure(floor, area, sfr)

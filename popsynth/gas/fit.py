@@ -53,15 +53,15 @@ def fit_lines(
     """
     model = model or LineModel()
     check_samples(samples)
-    spectra, continua = measured_spectra(spectra, continua)
+    spectra, models = measured_spectra(spectra, continua)
     design = Design(spectra, redshift, model)
     used = [spectra[index] for index in sorted({window.spectrum for window in design.windows})]
     if len({spectrum.normalised for spectrum in used}) > 1:
-        names = ", ".join(spectrum.name for spectrum in used)
+        files = ", ".join(spectrum.name for spectrum in used)
         raise InputError(
-            f"{names}: normalised and flux-calibrated lines cannot be fitted together. Use one kind."
+            f"{files}: normalised and flux-calibrated lines cannot be fitted together. Use one kind."
         )
-    stars, bare = _stellar_light(design, spectra, continua)
+    stars, bare = _stellar_light(design, spectra, models)
     observed, error = design.gather([s.flux for s in spectra]), design.gather([s.error for s in spectra])
     masked = design.gather([s.mask for s in spectra])
     flux = observed - stars
@@ -92,7 +92,7 @@ def fit_lines(
             )
     unknowns = len(baselines) + count * (len(design.fluxes) + 2)
     estimates["gas.chi2"] = Estimate(np.sum(((observed - continuum - parts.sum(axis=0)) * weight) ** 2))
-    estimates["gas.dof"] = Estimate(np.count_nonzero(weight) - unknowns)
+    estimates["gas.dof"] = Estimate(int(np.count_nonzero(weight)) - unknowns)
     if count and model.components > 1:
         estimates["gas.false_alarm"] = Estimate(found.false_alarm[1][0])
 
@@ -134,7 +134,7 @@ def _stellar_light(
     design: Design, spectra: list[Spectrum], continua: list[Spectrum | None]
 ) -> tuple[Array, set[str]]:
     """The stellar model at the fitted pixels, and the lines whose windows it does not cover."""
-    pieces, bare = [], set()
+    pieces, bare = [], set[str]()
     for window in design.windows:
         mask, stars = spectra[window.spectrum].mask[window.pixels], continua[window.spectrum]
         if stars is None or np.any(stars.mask[window.pixels] & ~mask):
@@ -240,12 +240,12 @@ def _flux_estimates(
         key: pair for key, pair in _SUMS.items() if set(pair) <= set(seen)
     }
     estimates = {}
-    for name, columns in {**{name: [k] for k, name in enumerate(names)}, "total": slice(None)}.items():
+    parts = {name: slice(k, k + 1) for k, name in enumerate(names)} | {"total": slice(None)}
+    for name, columns in parts.items():
         for key, members in lines.items():
+            ties = [design.ties[member] for member in members]
             values, held = (
-                np.sum(
-                    [share * each[:, g, columns] for g, share in map(design.ties.get, members)], axis=(0, 2)
-                )
+                np.sum([share * each[:, g, columns] for g, share in ties], axis=(0, 2))
                 for each in (rows.amplitudes, rows.held)
             )
             estimate = Estimate(values[0], values[1:], unit)

@@ -11,6 +11,10 @@ from popsynth.spectra.noise import estimate_errors
 SAMPLE_RANGE = (100, 20_000)
 
 
+class NotCoveredError(InputError):
+    """None of the lines that an analysis needs falls on the spectra."""
+
+
 def check_samples(samples: int) -> None:
     """Limits need samples, so there is no fit without errors."""
     if not SAMPLE_RANGE[0] <= samples <= SAMPLE_RANGE[1]:

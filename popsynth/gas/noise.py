@@ -80,4 +80,6 @@ def error_scale(design: Design, weight: Array, residuals: Array, components: int
     first, second = (np.sum(white[:, lag:] * white[:, :-lag], axis=1) / power for lag in (1, 2))
     correlated = first > 2 / np.sqrt(freedom.sum(axis=1))
     factor = np.where(correlated, 1 + 2 * (first + np.maximum(second, 0)), 1)
-    return np.sqrt(np.maximum(variance * factor[:, None], 1))
+    variance *= factor[:, None]
+    by_chance = 1 + 1.5 * np.sqrt(2 / freedom.sum(axis=1, keepdims=True))
+    return np.sqrt(np.where(variance > by_chance, variance, 1))

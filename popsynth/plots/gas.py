@@ -77,7 +77,7 @@ def _lines(result: Result) -> Figure:
         for line in meta["measured"].values():
             shift = result["gas.narrow.velocity"].best / C_KMS if parts.size else 0
             if x[0] < (centre := line["wave"] * (1 + meta["redshift"]) * (1 + shift)) < x[-1]:
-                style = {"rotation": 90, "ha": "center", "va": "top", "fontsize": 7, "parse_math": False}
+                style: Any = {"rotation": 90, "ha": "center", "va": "top", "fontsize": 7, "parse_math": False}
                 top.text(centre, 0.98, line_label(line["name"]), transform=top.get_xaxis_transform(), **style)
         top.tick_params(labelbottom=False)
         bottom.axhspan(-1, 1, color=MASKED)
@@ -107,7 +107,7 @@ def _bpt(result: Result) -> Figure:
         if across and up:
             (x0, xerr), (y0, yerr) = errorbar(across), errorbar(up)
             points += [(x0 - 0.3, y0 - 0.3), (x0 + 0.3, y0 + 0.3)]
-            arrows = {"xuplims": across.limit == "upper", "xlolims": across.limit == "lower"}
+            arrows: Any = {"xuplims": across.limit == "upper", "xlolims": across.limit == "lower"}
             arrows |= {"uplims": up.limit == "upper", "lolims": up.limit == "lower"}
             axes.errorbar(x0, y0, yerr or 0.15, xerr or 0.15, "o", color=colour, label=name, **arrows)
     for text, position in {

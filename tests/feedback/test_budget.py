@@ -102,3 +102,11 @@ def test_a_whole_run_and_its_figures_from_the_file(tmp_path):
     for name, figure in figures.items():
         figure.savefig(tmp_path / f"{name}.png", dpi=60)
     assert gas.figures(Result()) == absorption.figures(Result()) == budget.figures(Result()) == {}
+
+
+def test_uncovered_lines_are_an_error_only_if_nothing_else_was_measured():
+    ultraviolet = simulate(KNOT_B, np.arange(1250, 1700, 0.2) * u.AA, 0.0206, fwhm=0.6 * u.AA)
+    target = {"redshift": 0.0206, "spectrum": [{"path": ultraviolet}], "outflow": {}}
+    assert "gas.missing" in popsynth.run(popsynth.Target(**target, absorption={"samples": 100})).flags
+    with pytest.raises(popsynth.InputError, match="no emission line falls"):
+        popsynth.run(popsynth.Target(**target))

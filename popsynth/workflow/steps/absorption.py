@@ -34,15 +34,21 @@ class AbsorptionSettings(Settings):
 def run(settings: AbsorptionSettings, state: RunState) -> Result:
     """Measure the lines, against the stellar model if there is one."""
     from popsynth.gas.absorption import DEFAULT_LINES, measure_absorption
+    from popsynth.gas.inputs import NotCoveredError
     from popsynth.spectra.masks import MaskOptions
 
-    return measure_absorption(
-        state.spectra,
-        state.redshift,
-        continua=state.continua,
-        lines=settings.lines or DEFAULT_LINES,
-        velocity_range=settings.velocity_range and u.Quantity(settings.velocity_range),
-        masks=MaskOptions(milky_way=settings.milky_way, geocoronal=settings.geocoronal),
-        samples=settings.samples,
-        seed=state.seed,
-    )
+    try:
+        return measure_absorption(
+            state.spectra,
+            state.redshift,
+            continua=state.continua,
+            lines=settings.lines or DEFAULT_LINES,
+            velocity_range=settings.velocity_range and u.Quantity(settings.velocity_range),
+            masks=MaskOptions(milky_way=settings.milky_way, geocoronal=settings.geocoronal),
+            samples=settings.samples,
+            seed=state.seed,
+        )
+    except NotCoveredError as error:
+        if "stars" not in state.result.meta:
+            raise
+        return Result(flags={"absorption.missing": f"There are no absorption results. {error}"})

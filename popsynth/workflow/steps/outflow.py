@@ -77,9 +77,13 @@ def check(settings: OutflowSettings, state: RunState) -> list[str]:
     from popsynth.core.attenuation import dust_k
     from popsynth.gas.constraints import usable_constraints
     from popsynth.gas.design import Design
+    from popsynth.gas.inputs import NotCoveredError
 
     model = _line_model(settings)
-    design = Design(state.spectra, state.redshift, model)
+    try:
+        design = Design(state.spectra, state.redshift, model)
+    except NotCoveredError as error:
+        return [f"There will be no gas or outflow results. {error}"]
     usable_constraints(model, design, model.components)
     dust_k(settings.attenuation, [5000])
     found = [f"Emission lines covered: {', '.join(line.name for line in design.lines.values())}."]
@@ -91,18 +95,22 @@ def check(settings: OutflowSettings, state: RunState) -> list[str]:
 
 
 def run(settings: OutflowSettings, state: RunState) -> Result:
-    """Fit the lines, against the stellar model if there is one."""
+    """Fit the lines, against the stellar model if there is one. A lack of lines spares earlier results."""
     from popsynth.feedback.outflow_rates import outflow_energetics
     from popsynth.gas import diagnose_gas, fit_lines
+    from popsynth.gas.inputs import NotCoveredError
 
-    lines = fit_lines(
-        state.spectra,
-        state.redshift,
-        continua=state.continua,
-        model=_line_model(settings),
-        samples=settings.samples,
-        seed=state.seed,
-    )
+    keys: dict[str, Any] = {
+        "continua": state.continua,
+        "model": _line_model(settings),
+        "samples": settings.samples,
+    }
+    try:
+        lines = fit_lines(state.spectra, state.redshift, seed=state.seed, **keys)
+    except NotCoveredError as error:
+        if not state.result.meta.keys() & {"lya", "stars", "absorption"}:
+            raise
+        return Result(flags={"gas.missing": f"There are no gas or outflow results. {error}"})
     stellar = state.result.meta.get("stars", {}).get("imf") or {}
     gas = diagnose_gas(
         lines,
