@@ -2,7 +2,7 @@
 
 The wheel's install is made read-only. It also times `popsynth --help`, the first run with its compilation,
 and later runs, in CPU seconds. The dependencies are those of the Python that runs this; it needs git, and
-POSIX. Root can write anywhere, so under root the commands run as "nobody", who must be able to run Python.
+POSIX. Root can write anywhere, so root makes the timed runs as "nobody", who needs access to this Python.
 """
 
 import os
@@ -48,6 +48,11 @@ def main(scratch: Path) -> None:
     home.mkdir()
     home.chmod(0o777)
     from_git = install(scratch / "git", URL)
+    # As this user, which also leaves the dependencies' bytecode for the timed runs.
+    subprocess.run([from_git, "demo"], cwd=scratch, check=True, capture_output=True)
+    print(
+        f"From the git URL, the demo left: {' '.join(sorted(path.name for path in scratch.glob('demo/*')))}"
+    )
     build = [from_git.with_name("pip"), "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, URL]
     subprocess.run(build, check=True)
     wheel = next(scratch.glob("*.whl"))
@@ -65,8 +70,6 @@ def main(scratch: Path) -> None:
     print(f"Compilation: {runs[0][0] - runs[1][0]:.1f} s CPU; {cached} kernels cached in the user's home")
     print(f"popsynth fit, with errors: {timed(home, from_wheel, 'fit', 'first/target.toml')[0]:.1f} s CPU")
     print(f"popsynth show: {timed(home, from_wheel, 'show', 'first/result.h5')[0]:.1f} s CPU")
-    print(f"From the git URL, first demo: {timed(home, from_git, 'demo', '-o', 'git')[0]:.1f} s CPU")
-    print(f"It left: {', '.join(sorted(path.name for path in (home / 'git').iterdir()))}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 Commands import their work when they run, so that `popsynth --help` loads neither NumPy nor astropy.
 """
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -13,6 +15,7 @@ from popsynth.core.errors import InputError
 def main(arguments: list[str] | None = None) -> None:
     """Run one command. The exit status is 0 on success, 2 on bad input, and 1 if part of a batch failed."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # runs use one anyway; this saves starting the rest
+    atexit.register(gc.freeze)  # saves the half second that exit spends collecting libraries' objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Windows pipes have no α or ☉
     from popsynth.cli.app import app

@@ -51,10 +51,9 @@ def as_html(block: Block) -> str:
 def as_latex(block: Block) -> str:
     """As a longtable, which may run over pages."""
     header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (block.header, *block.rows))
-    start = rf"\begin{{longtable}}{{l{'c' * (len(block.header) - 1)}}}"
-    return "\n".join(
-        [start, r"\hline", header, r"\hline", r"\endhead", *rows, r"\hline", r"\end{longtable}", ""]
-    )
+    start = r"{\renewcommand{\arraystretch}{1.3}\begin{longtable}{l" + "c" * (len(block.header) - 1) + "}"
+    lines = [start, r"\hline", header, r"\hline", r"\endhead", *rows, r"\hline", r"\end{longtable}}"]
+    return "\n".join(lines) + "\n"
 
 
 def _unit_text(unit: str) -> str:

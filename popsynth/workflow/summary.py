@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy import units as u
 from astropy.table import Column, MaskedColumn, Table
 
 from popsynth.core.errors import InputError, unknown_name
@@ -87,6 +88,9 @@ def _write_fits(path: Path, table: Table) -> None:
     from astropy.io import fits
 
     table = _with_text(table, lambda text: text.encode("unicode_escape").decode())  # FITS text is ASCII
+    for column in table.itercols():
+        if isinstance(column.unit, u.FunctionUnitBase):  # astropy cannot write dex; the names say "log"
+            table.replace_column(column.name, MaskedColumn(column.data))
     others, step = table.colnames[1:], _FITS_COLUMNS - 1
     parts = [table[["target", *others[start : start + step]]] for start in range(0, len(others), step)]
     fits.HDUList([fits.PrimaryHDU(), *map(fits.table_to_hdu, parts)]).writeto(path)
