@@ -112,7 +112,7 @@ def maps(folder: Path) -> None:
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(counts > 0))[:RIVALS]
     runs = [timed(lambda i=i: lmfit_chi2(*layout, flux[i], error[i], int(counts[i]))) for i in chosen]
     times, theirs = np.transpose(runs)
-    print(f"lmfit: {1e3 * np.mean(times):.0f}  ms per spaxel; {np.mean(counts[chosen] == 2):.0%} are double")
+    print(f"lmfit: {1e3 * np.mean(times):.0f} ms per spaxel; {np.mean(counts[chosen] == 2):.0%} are double")
     print(
         f"  {np.mean(times) / seconds * 400:.0f}×, or {np.median(times) / seconds * 400:.0f}× its median fit"
     )

@@ -249,7 +249,8 @@ def _flux_estimates(
                 for each in (rows.amplitudes, rows.held)
             )
             estimate = Estimate(values[0], values[1:], unit)
-            if not (names and values[0] > DETECTION_SIGMAS * (np.percentile(held, 84) - held[0])):
+            detected = names and values[0] > DETECTION_SIGMAS * (np.percentile(held, 84) - held[0])
+            if not detected and held.any():  # else a constraint fixes it at zero
                 # Where the data dip below zero, refits of them would all give zero.
                 wider = max(values[1:], held[1:], key=lambda samples: np.percentile(samples, 95))
                 estimate = Estimate(values[0], wider, unit).as_limit("upper")

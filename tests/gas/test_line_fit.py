@@ -172,6 +172,7 @@ def test_constraints(simulate):
     assert result["gas.broad.flux_sii_6716"].best / result["gas.broad.flux_sii_6731"].best == pytest.approx(
         1.1, abs=0.01
     )
+    assert (result["gas.broad.flux_hei_5016"].best, result["gas.broad.flux_hei_5016"].limit) == (0, None)
     assert "intermediate_sigma" in result.flags["gas.constraints"]
 
 
