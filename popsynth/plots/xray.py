@@ -101,12 +101,9 @@ def _contour(result: Result) -> Figure:
     lines = axes.contour(x, y, rise.T, meta["levels"], colors=MODEL, linestyles=("-", "--", ":"))
     axes.legend(lines.legend_elements()[0], ["1σ", "2σ", "3σ"], frameon=False)
     axes.plot(*(result[f"xray.{name}"].best for name in meta["parameters"]), "+", color=DATA, ms=10)
-    axes.set(
-        **{
-            f"{axis}label": _LABELS.get(name, name)
-            for axis, name in zip("xy", meta["parameters"], strict=True)
-        }
-    )
+    for axis, name in zip("xy", meta["parameters"], strict=True):
+        scale = "log" if result.meta["xray"]["priors"][name][2] == "log" else "linear"
+        axes.set(**{f"{axis}label": _LABELS.get(name, name), f"{axis}scale": scale})
     return figure
 
 
