@@ -124,7 +124,7 @@ def spectral_likelihood(folded: Sequence[FoldedSpectrum], model: Model, cross_ca
 def search(
     likelihood: Likelihood, counts_of: Callable[[str], float], rng: np.random.Generator
 ) -> tuple[Likelihood, Minima]:
-    """The best of many starts, each with its amplitudes scaled to give `counts_of` their names.
+    """The minima from many starts, each with its amplitudes scaled to give `counts_of` their names.
 
     Also returns the likelihood with bounds on the amplitudes that had none.
     """
@@ -146,4 +146,4 @@ def search(
                 np.clip(scaled, parameters[index].low, parameters[index].high)
             )
     bounded = replace(likelihood, parameters=parameters)
-    return bounded, bounded.best_of(starts)
+    return bounded, bounded.fit(starts)

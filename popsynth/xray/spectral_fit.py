@@ -20,7 +20,7 @@ from popsynth.core.units import value_in
 from popsynth.inference.least_squares import Minima
 from popsynth.xray import derived
 from popsynth.xray.folding import FoldedSpectrum, calibration_name, search, spectral_likelihood
-from popsynth.xray.likelihood import Likelihood
+from popsynth.xray.likelihood import Likelihood, Values
 from popsynth.xray.luminosities import BANDS, band_estimates
 from popsynth.xray.model import Model, Place
 from popsynth.xray.pha import CountSpectrum, group_channels
@@ -68,6 +68,7 @@ class SpectralProblem:
         self.model, self.band = model, value_in(options.band, u.keV, "band").tolist()
         ignore = [value_in(ends, u.keV, "ignore").tolist() for ends in options.ignore]
         self.folded = []
+        self.rivals: Values = {}  # the last search's minima within 2σ of its best
         for number, spectrum in enumerate(spectra, 1):
             background_model = None
             if options.statistic == "cstat" and spectrum.background is not None:
@@ -96,7 +97,10 @@ class SpectralProblem:
         }
         share = max(self.net_counts, 1) / len(self.model.terms)
         likelihood = replace(self.likelihood, parameters=free, fixed=fixed)
-        return search(likelihood, lambda name: backgrounds.get(name, share), rng)
+        likelihood, found = search(likelihood, lambda name: backgrounds.get(name, share), rng)
+        best = likelihood.best_of(found.x[[np.nanargmin(found.cost)]])
+        self.rivals = likelihood.values(found.x[found.cost < best.cost[0] + CONTOUR_LEVELS[1]])
+        return likelihood, best
 
     def is_detected(self, best: Minima, rng: np.random.Generator) -> bool:
         """Whether the source improves the statistic by more than its parameters would by chance."""
@@ -139,6 +143,7 @@ def fit_spectra(
             f"{spectra[0].name}: has {groups} groups, fewer than the free parameters. Lower `min_counts`."
         )
     likelihood, best = problem.solve(rng)
+    rivals = problem.rivals
     assumed, detected = {}, problem.is_detected(best, rng)
     if not detected:  # its shape is then unknown, and only its amplitude can be limited
         assumed = {name: source.usual[name] for name, p in source.parameters.items() if not p.amplitude}
@@ -165,6 +170,13 @@ def fit_spectra(
         estimates["soft_fraction"] = replace(fraction, note=kind)
 
     flags = fit.flags | _data_flags(problem)
+    if detected and (
+        missed := [name for name in source.parameters if _unvisited(rivals[name].value, estimates[name])]
+    ):
+        flags["other_solution"] = (
+            f"Another X-ray solution, with a different {', '.join(missed)}, fits within 2σ, and the errors "
+            "leave it out. Bound the parameters to the solution that you believe, or report both."
+        )
     if not detected:
         shape = ", ".join(f"{name} = {value:g}" for name, value in assumed.items()) or "the fixed shape"
         flags["unneeded"] = f"The X-ray source is not detected. Its fluxes are 95% upper limits for {shape}."
@@ -201,6 +213,16 @@ def fit_spectra(
     if contours and detected:
         _add_contour(result, likelihood, fit.best, contours)
     return result
+
+
+def _unvisited(values: np.ndarray, estimate: Estimate) -> bool:
+    """Whether any value lies beyond all the samples, by more than their spread or a factor of three."""
+    if not estimate.samples.size or estimate.limit:
+        return False
+    low, high, spread = estimate.samples.min(), estimate.samples.max(), estimate.samples.std()
+    return bool(
+        np.any((values < low - spread) | (values > high + spread) | ((values > 0) & (3 * values < low)))
+    )
 
 
 def _add_contour(result: Result, likelihood: Likelihood, best: Minima, names: Sequence[str]) -> None:

@@ -21,6 +21,7 @@ RISE_90 = 2.706  # of the statistic: a 90% interval, or a one-sided 95% limit
 MAX_SIMULATIONS = 1_000_000
 _BATCH_VALUES = 2_000_000  # simulated counts held at once
 _POOR_GOODNESS = 99.0
+_CONTOUR_FLOOR = 25.0  # a rise well beyond the 3σ contour
 
 
 def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, ...]) -> tuple[Array, Minima]:
@@ -99,10 +100,20 @@ def contour(likelihood: Likelihood, best: Minima, axes: dict[str, Array]) -> Arr
     found = likelihood.fit(np.clip(starts, *likelihood.bounds), hold)
     points, costs = found.x, found.cost
     cells = np.arange(costs.size).reshape(grid.shape[:2])
-    for step, axis in ((1, 0), (-1, 0), (1, 1), (-1, 1)) if (~hold).sum() > 1 else ():
-        # With more parameters there may be several valleys, so start from each neighbour's as well.
-        found = likelihood.fit(np.where(hold, points, points[np.roll(cells, step, axis).ravel()]), hold)
-        points, costs = np.where((found.cost < costs)[:, None], found.x, points), np.fmin(found.cost, costs)
+    # With more parameters there may be several valleys. Each cell near the floor offers its solution to its
+    # neighbours, and any that gains by it passes it on.
+    offering = np.full(costs.size, (~hold).sum() > 1)
+    pairs = [(cells[1:], cells[:-1]), (cells[:, 1:], cells[:, :-1])]
+    while (offering := offering & (costs < best.cost[0] + _CONTOUR_FLOOR)).any():
+        gained = np.zeros(costs.size, dtype=bool)
+        for givers, takers in (*pairs, *(pair[::-1] for pair in pairs)):
+            giver, taker = givers[offering[givers]], takers[offering[givers]]
+            if giver.size:
+                found = likelihood.fit(np.where(hold, points[taker], points[giver]), hold)
+                lower = found.cost < costs[taker] - 0.02
+                points[taker[lower]], costs[taker[lower]] = found.x[lower], found.cost[lower]
+                gained[taker[lower]] = True
+        offering = gained
     return costs.reshape(cells.shape) - best.cost[0]
 
 

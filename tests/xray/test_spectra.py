@@ -123,6 +123,14 @@ def test_w_on_single_channels_is_flagged(written):
         assert ("xray.sparse" in result.flags) == flagged
 
 
+def test_a_second_solution_that_the_sampler_never_visits_is_flagged(written):
+    truth = "powerlaw(gamma=4, norm=1e-4) + powerlaw(gamma=0.5, norm=2e-5)"
+    spectrum = xray.simulate_spectrum(truth, RESPONSE, 200 * u.ks)
+    swappable = xray.fit_spectra(spectrum, 'powerlaw(name="a") + powerlaw(name="b")', simulations=0)
+    assert "a.gamma" in swappable.flags["xray.other_solution"]
+    assert not xray.fit_spectra(written[1], simulations=0).flags
+
+
 def test_cross_calibration_finds_a_wrong_area():
     first, second = (xray.simulate_spectrum(TRUTH, RESPONSE, LONG, seed=seed) for seed in (1, 2))
     found = best([first, replace(second, exposure=second.exposure / 1.1)], cross_calibrate=True)
