@@ -43,7 +43,7 @@ def print_result(result: "Result", as_json: bool = False) -> None:
             more = f" and {len(tables) - 3} more" if len(tables) > 3 else ""
             print()
             print_sentences([f"Tables in the result: {', '.join(tables[:3])}{more}."])
-        print_sentences(layout.unknowns(result, area))
+        print_sentences(layout.notes(result, area))
     if result.flags:
         heading("Read before trusting these numbers")
         print_sentences(result.flags.values(), "! ")

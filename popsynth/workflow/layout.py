@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,6 +89,8 @@ def rounded(summary: Summary | None) -> Cell:
     """The median and its errors, the limit, or the plain value. The smaller error keeps two digits."""
     if summary is None:
         return ""
+    if summary.get("word"):
+        return summary["word"]
     value = summary["best" if summary["limit"] else "median"]
     if value is None:
         return "unknown"
@@ -129,17 +130,23 @@ def estimate_blocks(result: "Result", area: str) -> list[Block]:
     for name in (name for name in result if name.startswith(f"{area}.")):
         group, _, quantity = name.removeprefix(f"{area}.").rpartition(".")
         groups.setdefault(group, {})[quantity] = result[name].summary()
+        if _is_class(name) and math.isfinite(result[name].best):
+            groups[group][quantity]["word"] = result[name].note
     return [_pivot({group: groups[group] for group in family}) for family in _families(groups)]
 
 
-def unknowns(result: "Result", area: str) -> list[str]:
-    """Why the area's unknown values are unknown: one sentence for each cause."""
-    causes = sorted((e.note, n) for n, e in result.items() if n.startswith(f"{area}.") and math.isnan(e.best))
-    return [
-        f"Unknown ({', '.join(name.removeprefix(f'{area}.') for _, name in names)}): {note.rstrip('.')}."
-        for note, names in groupby(causes, key=lambda cause: cause[0])
-        if note
-    ]
+def notes(result: "Result", area: str) -> list[str]:
+    """Why values are unknown, or what they assume: one sentence for each note."""
+    names: dict[str, list[str]] = {}
+    for name, estimate in result.items():
+        if name.startswith(f"{area}.") and estimate.note and not _is_class(name):
+            names.setdefault(estimate.note.rstrip("."), []).append(name.removeprefix(f"{area}."))
+    return [f"{', '.join(noted)}: {note}." for note, noted in names.items()]
+
+
+def _is_class(name: str) -> bool:
+    """Such an estimate is the number of a class, and its note is the class in words."""
+    return name.endswith("_class")
 
 
 def table_block(table: "Table", max_rows: int) -> Block:

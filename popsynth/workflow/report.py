@@ -174,7 +174,7 @@ def _area(result: Result, area: str) -> Iterator[str]:
     if blocks := layout.estimate_blocks(result, area):
         yield f'<p class="faint">In code, these names start with <code>{escape(area)}.</code></p>'
         yield f'<div class="tables">{"".join(map(as_html, blocks))}</div>'
-    yield from (f'<p class="faint">{escape(sentence)}</p>' for sentence in layout.unknowns(result, area))
+    yield from (f'<p class="faint">{escape(sentence)}</p>' for sentence in layout.notes(result, area))
     for path, table in result.tables.items():
         if path.startswith(f"{area}/"):
             shown = f": the first {_TABLE_ROWS} of {len(table)} rows" if len(table) > _TABLE_ROWS else ""

@@ -87,7 +87,7 @@ def test_show_keeps_text_as_text_and_json_strict(command):
     Result(estimates, flags={"a.b": "[red]x[/red] \x1b[2J"}).write("r.h5")
     out = command("show", "r.h5")[1]
     assert r"[red]x[/red] \x1b[2J" in out
-    assert "Unknown (b): no [S II]." in out
+    assert "b: no [S II]." in out
     assert json.loads(command("show", "r.h5", "--json")[1], parse_constant=pytest.fail)["a.c"]["best"] is None
 
 
