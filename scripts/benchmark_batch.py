@@ -37,7 +37,7 @@ def measure(label: str, targets: list[Path], output: Path, **where: Any) -> tupl
 
     def watch() -> None:
         me = psutil.Process()
-        while not done.wait(0.25):
+        while not done.wait(1):
             try:
                 megabytes.append(sum(p.memory_info().rss for p in [me, *me.children(recursive=True)]) / 1e6)
             except psutil.NoSuchProcess:

@@ -56,8 +56,9 @@ def heading(text: str) -> None:
 
 def print_sentences(sentences: Iterable[str], bullet: str = "") -> None:
     """Print each as an indented paragraph."""
-    indents = {"initial_indent": f"  {bullet}", "subsequent_indent": "    "}
-    wrapper = textwrap.TextWrapper(_width(), break_long_words=False, break_on_hyphens=False, **indents)
+    wrapper = textwrap.TextWrapper(
+        _width(), f"  {bullet}", "    ", break_long_words=False, break_on_hyphens=False
+    )
     for sentence in sentences:
         print(wrapper.fill(printable(sentence)))
 

@@ -103,7 +103,8 @@ def rounded(summary: Summary | None) -> Cell:
     if not sizes:
         digits = 3 if limit else 4 if exponent else 6
         plain = np.format_float_positional(value / 10.0**exponent, digits, fractional=False, trim="-")
-        return Number(plain, *("∞" if error else "0" for error in errors), exponent=exponent, limit=limit)
+        plus, minus = ["∞" if error else "0" for error in errors] or ["", ""]
+        return Number(plain, plus, minus, exponent, limit)
     # A lopsided interval would otherwise give its wide side a long row of meaningless digits.
     decimals = max(1 - math.floor(math.log10(max(min(sizes), max(sizes) / 10))) + exponent, 0)
     middle, plus, minus = (
