@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from popsynth.core.result import Result
 
 # Those that say what the estimates do not, and are short.
-_PRINTED_TABLES = ("comparison/table", "recovery/table", "xray/intervals")
+_PRINTED_TABLES = ("recovery/table", "xray/intervals")
 
 
 def print_result(result: "Result", as_json: bool = False) -> None:
