@@ -11,7 +11,6 @@ from knots import DISTANCE, REDSHIFT, TWO_METALLICITIES, draw_knot, observe
 from scipy.optimize import differential_evolution
 from threadpoolctl import threadpool_limits
 
-from popsynth.core.seeds import random_stream
 from popsynth.spectra.masks import MaskOptions
 from popsynth.stars import StellarModel
 from popsynth.stars.best_fit import BestFit, find_best_fit
@@ -48,7 +47,7 @@ def main(grid: str = "two", knots: str = "100", first: str = "0") -> None:
     for seed in range(int(first), int(first) + int(knots)):
         bursts = draw_knot(model, np.random.default_rng(seed))
         problem = set_up(observe(bursts, seed), REDSHIFT, DISTANCE, 1, model, MaskOptions(), ())
-        best = find_best_fit(problem, random_stream(0, "stars"))
+        best = find_best_fit(problem)
         light = problem.forward.rest_spectra(
             np.array([(b.age, b.metallicity, b.ebv) for b in bursts]), np.array([b.mass for b in bursts])
         )

@@ -35,6 +35,10 @@ class Result(Mapping[str, Estimate]):
             raise KeyError(unknown_name("result", name, self.estimates))
         return self.estimates[name]
 
+    def get(self, name: str, default: Any = None) -> Any:
+        """The estimate of that name, or `default`."""
+        return self.estimates.get(name, default)
+
     def __contains__(self, name: object) -> bool:
         return name in self.estimates
 

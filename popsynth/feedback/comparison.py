@@ -25,6 +25,8 @@ _COMPARED = (
     "feedback.e_sn",
 )
 _DECISIVE = 0.95
+# Dust can hide an extra population at almost no cost in evidence, so one counts only if the data ask for it.
+_ODDS_AGAINST_ANOTHER = 10.0
 
 
 def compare_models(
@@ -58,8 +60,11 @@ def compare_models(
     )
     evidence = np.array([fit["stars.log_evidence"].best for fit in fits.values()])
     evidence -= evidence.max()
-    probability = np.exp(evidence) / np.exp(evidence).sum()
-    preferred = list(fits)[int(np.argmax(evidence))]
+    odds = np.exp(evidence) / _ODDS_AGAINST_ANOTHER ** np.array(
+        [len(m.populations) for m in histories.values()]
+    )
+    probability = odds / odds.sum()
+    preferred = list(fits)[int(np.argmax(odds))]
 
     found, rows = Result(), []
     for (name, fit), relative, chance in zip(fits.items(), evidence, probability, strict=True):
@@ -92,8 +97,8 @@ def compare_models(
         f"; it does not rule out {', '.join(rivals)}." if rivals else "."
     )
     method = (
-        "Histories were compared by their Bayesian evidence, with equal prior odds and the noise scales of the "
-        "best-fitting one."
+        "Histories were compared by their Bayesian evidence, with the noise scales of the best-fitting one, and "
+        f"prior odds of {_ODDS_AGAINST_ANOTHER:g} to 1 against each further population."
     )
     found.meta["comparison"] = {"preferred": preferred, "method": method}
     return found

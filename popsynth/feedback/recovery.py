@@ -60,13 +60,12 @@ def recovery_test(
 
     best = find_best_fit(
         set_up(spectra, redshift, distance, magnification, model, masks, photometry),
-        random_stream(seed, "stars"),
     )
     truth, rng = summarised(best, "none", 0), random_stream(seed, "recovery")
     names = [name for name in truth if name.split(".")[-1] in _TESTED and not name.startswith("feedback.pop")]
     percentiles = np.empty((trials, len(names), 5))
     for trial in track(range(trials), "Refitting simulations"):
-        refit = summarised(find_best_fit(_simulated(best, rng), rng), errors, trial + 1)
+        refit = summarised(find_best_fit(_simulated(best, rng)), errors, trial + 1)
         percentiles[trial] = [np.percentile(refit[name].samples, [2.5, 16, 50, 84, 97.5]) for name in names]
 
     true, medians = np.array([truth[name].best for name in names]), percentiles[..., 2]

@@ -8,6 +8,13 @@ import numpy as np
 from popsynth.core.units import Array
 
 _DEGREES = 8  # tails heavier than the samples' keep a chain from sticking in them
+_SHRINK = 3.0  # distinct points' worth of belief that a component has no correlations
+_BORROW = 0.3  # and that it has the others' widths
+
+
+def distinct_count(points: Array) -> float:
+    """How many points [m, n] are worth, given that chains repeat them (Kish's effective size)."""
+    return len(points) ** 2 / np.sum(np.unique(points.sum(axis=1), return_counts=True)[1] ** 2)
 
 
 class Mixture:
@@ -56,6 +63,8 @@ class Mixture:
     def refitted(self, points: Array, steps: int) -> "Mixture":
         """After some steps of expectation maximisation (Dempster et al. 1977)."""
         mixture, products, size = self, self._products(points), points.shape[1]
+        repeats = len(points) / distinct_count(points)
+        shrink, borrow = _SHRINK * repeats, _BORROW * repeats
         for _ in range(steps):
             shares = mixture._terms(products)[1] + 1e-9
             moments = np.empty((len(shares), size + 1, size + 1))
@@ -65,9 +74,11 @@ class Mixture:
             counts = moments[:, -1, -1]
             means = moments[:, -1, :-1] / counts[:, None]
             scatter = moments[:, :-1, :-1] - counts[:, None, None] * means[:, :, None] * means[:, None]
-            # A component with few points borrows the others' shape.
-            borrowed = 2 * size * scatter.sum(axis=0) / len(points) + 1e-9 * np.eye(size)
-            scales = (scatter + borrowed) / (counts + 2 * size)[:, None, None]
+            # A component with few points keeps its widths but little of its correlations, and one with none
+            # takes the others' widths.
+            spread = np.einsum("kii->ki", scatter)
+            widths = (spread + borrow * spread.sum(axis=0) / len(points)) / (counts[:, None] + borrow) + 1e-9
+            scales = (scatter + shrink * widths[..., None] * np.eye(size)) / (counts + shrink)[:, None, None]
             mixture = Mixture(counts + size, means, scales * (_DEGREES - 1) / _DEGREES)
         return mixture
 

@@ -18,7 +18,7 @@ from popsynth.core.progress import track
 from popsynth.core.units import Array
 from popsynth.inference.convergence import Convergence, diagnose
 from popsynth.inference.ensemble import SAMPLES
-from popsynth.inference.proposal import Mixture
+from popsynth.inference.proposal import Mixture, distinct_count
 
 # points [m, n] -> (ln density [m], values that go with each point [m, k]). It may be an unbiased estimate.
 Density = Callable[[Array], tuple[Array, Array]]
@@ -112,21 +112,19 @@ def sample_tempered(
     size = modes.shape[1]
     walk = _Walk(density, size, rng)
     particles, warm, mixture = _cool(walk)
-    seeds = walk.states(ndtri(np.clip(rng.choice(modes, _PARTICLES // 12), 0.01, 0.99)))
-    for _ in range(30):
-        seeds = walk.step(seeds, particles, 1.0, 0)[0]
-    peaks = Mixture.around(seeds[:, :size], 3, rng).refitted(seeds[:, :size], 4)
-
-    chains = np.vstack([rng.choice(particles, 4 * _CHAINS - 8), seeds[:8]])
+    walk.use(mixture, particles)
+    strays, peaks = _neglected(walk, modes, particles)
+    chains = np.vstack([rng.choice(particles, 3 * _CHAINS), strays])
     seen, history, weights = [particles], [], []
     for number in track(range(1 + math.ceil(_ROUNDS * effort)), "Sampling the posterior"):
         training = rng.permutation(np.vstack(seen))[:_TRAINING, :size]
-        fresh = Mixture.around(training, _COMPONENTS, rng).refitted(training, 8)
+        count = int(np.clip(distinct_count(training) / (8 * size), _COMPONENTS / 4, _COMPONENTS))
+        fresh = Mixture.around(training, count, rng).refitted(training, 10)
         walk.use(Mixture.blend([fresh, mixture, warm, peaks], [0.55, 0.33, 0.08, 0.04]), chains)
         mixture = fresh
         if not number:  # a wide, short round that only teaches
-            for _ in range(_STEPS // 3):
-                seen.append(chains := walk.step(chains, training, 1.0, _JUMPS)[0])
+            for _ in range(_STEPS // 2):
+                seen.append(chains := walk.step(chains, training, 1.0, _JUMPS // 2)[0])
             chains = rng.choice(chains, _CHAINS, replace=False)
             continue
         for _ in range(_STEPS):
@@ -147,34 +145,56 @@ def sample_tempered(
     )
 
 
+def _neglected(walk: _Walk, modes: Array, particles: Array) -> tuple[Array, Mixture]:
+    """Chains in those `modes` that the proposal most neglects, and a mixture that covers them."""
+    size = walk.size
+    chains = walk.states(ndtri(np.clip(np.resize(modes, (max(len(modes), _CHAINS), size)), 0.01, 0.99)))
+    visited = []
+    for step in range(70):
+        if step == 20:  # of those that are as high as the particles
+            high = chains[:, size] > np.percentile(particles[:, size], 5)
+            chains = chains[np.lexsort([chains[:, size] + chains[:, size + 1], high])[-_CHAINS:]]
+        chains = walk.step(chains, particles, 1.0, 0)[0]
+        visited.append(chains[:, :size])
+    points = np.vstack(visited[20:])
+    return chains, Mixture.around(points, _COMPONENTS // 2, walk.rng).refitted(points, 6)
+
+
 def _cool(walk: _Walk) -> tuple[Array, Mixture, Mixture]:
-    """Particles of the posterior, and mixtures fitted to the warm and the cold ones."""
-    rng, size = walk.rng, walk.size
-    particles = walk.states(rng.standard_normal((4 * _PARTICLES, size)))
-    mixture = warm = Mixture.around(particles[:, :size], _COMPONENTS, rng)
+    """Particles of the posterior, and mixtures fitted to the warm and the cold ones.
+
+    Each half of the particles jumps by the other half's mixture. A mixture overrates the points that it was
+    fitted to, so they would leave it too readily, and the smaller modes would empty.
+    """
+    rng, size, count = walk.rng, walk.size, _PARTICLES // 2
+    halves = [walk.states(rng.standard_normal((4 * count, size))) for _ in range(2)]
+    mixtures = warm = [Mixture.around(half[:, :size], _COMPONENTS // 2, rng) for half in halves]
     beta = 0.0
     while beta < 1:
-        levels = particles[:, size] - particles[:, size].max()
-        step = _cooling_step(levels, 1 - beta)
+        step = _cooling_step(np.vstack(halves)[:, size], 1 - beta)
         beta = 1.0 if step == 1 - beta else beta + step
-        shares = np.cumsum(np.exp(step * levels))
-        particles = particles[
-            np.searchsorted(shares, (np.arange(_PARTICLES) + rng.random()) * shares[-1] / _PARTICLES)
-        ]
-        mixture = mixture.refitted(particles[:, :size], 3)
-        warm = mixture if beta < _WARM else warm
-        walk.use(mixture, particles)
+        for n, half in enumerate(halves):
+            shares = np.cumsum(np.exp(step * (half[:, size] - half[:, size].max())))
+            halves[n] = half[np.searchsorted(shares, (np.arange(count) + rng.random()) * shares[-1] / count)]
+        seen = list(halves)
         jumped = 0.0
-        for _ in range(4):
-            particles, share, _ = walk.step(particles, particles, beta, 2)
-            if (jumped := jumped + share) > 0.8:
+        for _ in range(8):
+            for own, other in ((0, 1), (1, 0)):
+                mixtures = [
+                    m.refitted(seen[n][:, :size], 2) if n == other else m for n, m in enumerate(mixtures)
+                ]
+                walk.use(mixtures[other], halves[own])
+                halves[own], share, _ = walk.step(halves[own], halves[other], beta, 2)
+                seen[own], jumped = np.vstack([seen[own], halves[own]]), jumped + share / 2
+            if jumped > 0.7:
                 break
-    return particles, warm, mixture
+        warm = mixtures if beta < _WARM else warm
+    return np.vstack(halves), Mixture.blend(warm, [1, 1]), Mixture.blend(mixtures, [1, 1])
 
 
 def _cooling_step(levels: Array, rest: float) -> float:
     """The longest step, up to `rest`, that keeps enough of the possible particles effective."""
-    possible = levels[levels > -1e199]
+    possible = levels[levels > -1e199] - levels.max()
     step = rest
     while (weights := np.exp(step * possible)).sum() ** 2 < _KEPT_SHARE * possible.size * (weights @ weights):
         step *= 0.8

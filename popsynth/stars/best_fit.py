@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from popsynth.core.seeds import random_stream
 from popsynth.core.units import Array
 from popsynth.stars import nuisance
 from popsynth.stars.forward import AT_REST, ForwardModel, Kinematics, RestSpectra
@@ -17,7 +18,7 @@ from popsynth.stars.photometry import BandData, band_flux
 from popsynth.stars.search import Search
 
 _SIGNIFICANT = 6.18  # Δχ² of 2σ for two parameters: below it the kinematics stay as given
-_SETTLED = 1.0  # what is left is within the errors, and the posterior marginalises it
+_SETTLED = 0.5  # what is left is within the errors, and the posterior marginalises it
 _MAX_PASSES = 8
 
 
@@ -93,10 +94,12 @@ class BestFit:
         return vectors
 
 
-def find_best_fit(
-    problem: Problem, rng: np.random.Generator, kinematics: Sequence[Kinematics] | None = None
-) -> BestFit:
-    """Search, and search again for as long as the kinematics (unless given) or the calibration change."""
+def find_best_fit(problem: Problem, kinematics: Sequence[Kinematics] | None = None) -> BestFit:
+    """Search, and search again for as long as the kinematics (unless given) or the calibration change.
+
+    The search has a random stream of its own, so that the best fit does not depend on the user's seed.
+    """
+    rng = random_stream(0, "stellar search")
     model = problem.forward.library.model
     motions = list(kinematics or [AT_REST] * len(problem.observations))
     best = None

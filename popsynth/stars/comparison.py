@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from popsynth.core.result import Result
-from popsynth.core.seeds import random_stream
 from popsynth.stars.best_fit import Problem, find_best_fit
 from popsynth.stars.fit import add_errors
 from popsynth.stars.library import Library
@@ -41,8 +40,8 @@ def fit_alike(problems: Mapping[str, Problem], seed: int) -> dict[str, Result]:
     Both come from the best-fitting model: otherwise a poor model would hide its misfit in larger errors.
     """
     richest = max(problems, key=lambda name: problems[name].forward.library.count)
-    fits = {richest: find_best_fit(problems[richest], random_stream(seed, "stars"))}
+    fits = {richest: find_best_fit(problems[richest])}
     for name in (name for name in problems if name != richest):
-        fits[name] = find_best_fit(problems[name], random_stream(seed, "stars"), fits[richest].kinematics)
+        fits[name] = find_best_fit(problems[name], fits[richest].kinematics)
     noise = list(fits.values())[int(np.argmin([fit.chi2 for fit in fits.values()]))].variance_scales()
     return {name: add_errors(fits.pop(name), noise, "posterior", seed) for name in problems}

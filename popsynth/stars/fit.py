@@ -58,7 +58,7 @@ def fit_stars(
     if not 2 <= refits <= MAX_REFITS:
         raise InputError(f"refits is {refits}. Give 2 to {MAX_REFITS}.")
     problem = set_up(spectra, redshift, distance, magnification, model, masks, photometry)
-    best = find_best_fit(problem, random_stream(seed, "stars"))
+    best = find_best_fit(problem)
     return add_errors(best, best.variance_scales(), errors, seed, refits=refits, effort=effort)
 
 

@@ -65,7 +65,7 @@ def refine_kinematics(
         _, gradient, curvature = (part[0] for part in equations(first[None], first))
         if gradient @ np.linalg.solve(curvature, gradient) < min_gain:
             return start
-    found = minimise(equations, first, *bounds, tolerance=min_gain, max_steps=15)
+    found = minimise(equations, first, *bounds, tolerance=0.1, max_steps=15)
     return Kinematics(*found.x[0].tolist()) if found.cost[0] < scan[0] - min_gain else start
 
 

@@ -66,6 +66,15 @@ class Search:
                 break
         return x, cost
 
+    def survey(self, best: Array, reach: float) -> Array:
+        """The local minima, from every cell and from random starts, within `reach` of the least cost."""
+        scanned, starts = (
+            self._scan(best[None, None], np.zeros(1, int)),
+            self.relax(self.draw(1, 2 * _MEMBERS)),
+        )
+        x, cost = (np.hstack(pair)[0] for pair in zip(scanned, starts, strict=True))
+        return np.vstack([best, x[cost < cost.min() + reach]])
+
     def draw(self, problems: int, members: int) -> Array:
         """Random points within the bounds, with the flux scales at their centres."""
         points = self._rng.uniform(self._lower, self._upper, (problems, members, self._lower.size))
@@ -102,6 +111,10 @@ class Search:
         return self._lower, self._upper
 
     def _rescan(self, finalists: Array, realisations: np.ndarray) -> tuple[Array, Array]:
+        x = _distinct(*self._scan(finalists, realisations))[0]
+        return self._polish(np.hstack([x, self._neighbours(finalists[:, 0])]), realisations)
+
+    def _scan(self, finalists: Array, realisations: np.ndarray) -> tuple[Array, Array]:
         """Move each population of the best point through each of its cells, relaxing all parameters."""
         x = np.where(self._moved[0], (self._cell_lower + self._cell_upper) / 2, finalists[:, :1])
         # A population without mass has no gradient, so it tries other reddenings too.
@@ -110,8 +123,7 @@ class Search:
         for p, slot in enumerate(self._likelihood.library.slots[:, 2]):
             idle[:, 0, slot] = masses[:, p] == 0
         x = np.where(self._moved[1] & idle, self.draw(*x.shape[:2]), x)
-        x = _distinct(*self.relax(x, realisations, (self._cell_lower, self._cell_upper)))[0]
-        return self._polish(np.hstack([x, self._neighbours(finalists[:, 0])]), realisations)
+        return self.relax(x, realisations, (self._cell_lower, self._cell_upper))
 
     def _neighbours(self, best: Array) -> Array:
         """The best point, moved along one axis at a time to the middle of each cell beside it."""

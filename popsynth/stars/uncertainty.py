@@ -10,8 +10,10 @@ from popsynth.stars.best_fit import BestFit, solve
 from popsynth.stars.likelihood import SCALE_PRIOR_DEGREES, Solutions
 from popsynth.stars.nuisance import KINEMATIC_PRIOR
 from popsynth.stars.posterior import StellarPosterior
+from popsynth.stars.search import Search
 
 _REFIT_MEMBERS = 24
+_MODE_REACH = 20.0  # Δχ² within which a local minimum is shown to the sampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,8 @@ def sample_posterior(
     data = [vector[None] for vector in centred]
     likelihood.set_data(data, variance_scale, vectors)
     posterior = StellarPosterior(likelihood, rng)
-    run = sample_tempered(posterior, posterior.points(best.minima), rng, effort)
+    modes = Search(likelihood, rng).survey(best.minima[0], _MODE_REACH)
+    run = sample_tempered(posterior, posterior.points(modes), rng, effort)
     masses = run.extras[:, likelihood.library.mass_slots]
     solutions = likelihood.solutions(posterior.candidates(run.points), masses)
     return Samples(solutions, _coefficients(best, vectors, data, solutions, rng), run)

@@ -1,0 +1,54 @@
+"""Whether the comparison of histories counts the bursts, on simulated FUV + optical knots at S/N 20.
+
+Knots are drawn from each history's priors, and kept if every burst gives 15% of the light somewhere and the ages
+differ threefold. Usage: validate_counts.py [KNOTS OF EACH KIND]
+"""
+
+import sys
+from collections import Counter
+
+import numpy as np
+from knots import DISTANCE, REDSHIFT, draw_knot, observe
+from threadpoolctl import threadpool_limits
+
+from popsynth.feedback.comparison import compare_models
+from popsynth.stars import Burst, StellarModel
+from popsynth.stars.comparison import standard_histories
+
+
+def distinct_bursts(model: StellarModel, rng: np.random.Generator) -> list[Burst]:
+    """Draw until a knot qualifies. The light is the continuum's, smoothed over 51 pixels."""
+    while True:
+        bursts = draw_knot(model, rng)
+        if np.all(np.diff(np.log(sorted(burst.age for burst in bursts))) >= np.log(3)):
+            light = np.array(
+                [np.concatenate([s.error for s in observe([b], 0, noise=False)]) for b in bursts]
+            )
+            if np.all((light / light.sum(axis=0)).max(axis=1) >= 0.15):
+                return bursts
+
+
+def main(knots: str = "40") -> None:
+    """Print the confusion table, after each knot's evidences."""
+    histories, counts = standard_histories(StellarModel()), Counter[tuple[str, str]]()
+    for seed in range(int(knots)):
+        for number, truth in enumerate(list(histories)[:3]):
+            bursts = distinct_bursts(histories[truth], np.random.default_rng([seed, number]))
+            result = compare_models(
+                observe(bursts, 3 * seed + number), REDSHIFT, distance=DISTANCE, seed=seed
+            )
+            counts[truth, chosen := result.meta["comparison"]["preferred"]] += 1
+            table = result.tables["comparison/table"]
+            print(
+                truth,
+                chosen,
+                *(np.round(table[key].value, 1) for key in ("log_evidence", "chi2")),
+                flush=True,
+            )
+    for truth in list(histories)[:3]:
+        print(f"{truth:14}", *(f"{chosen} {counts[truth, chosen]:3}  " for chosen in histories))
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main(*sys.argv[1:])
