@@ -99,8 +99,17 @@ class Peers:
         templates = (self.templates / np.median(self.templates, axis=1, keepdims=True)).T
         lam = 1000 * np.exp(np.arange(self.flux.size) * 100 / 299792.458)
         fit = ppxf(
-            templates, self.flux / level, self.error / level, 100, [0, 1], moments=-2, degree=-1, dust=screens, lam=lam, quiet=True
-        )  # fmt: skip
+            templates,
+            self.flux / level,
+            self.error / level,
+            100,
+            [0, 1],
+            moments=-2,
+            degree=-1,
+            dust=screens,
+            lam=lam,
+            quiet=True,
+        )
         return float(np.sum(((fit.bestfit * level - self.flux) / self.error) ** 2))
 
 

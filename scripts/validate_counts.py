@@ -1,7 +1,7 @@
 """Whether the comparison of histories counts the bursts, on simulated FUV + optical knots at S/N 20.
 
-Knots are drawn from each history's priors, and kept if every burst gives 15% of the light somewhere and the ages
-differ threefold. Usage: validate_counts.py [KNOTS OF EACH KIND]
+Knots are drawn from each history's priors, and kept if every burst gives 15% of the light somewhere and
+the ages differ threefold. Usage: validate_counts.py [KNOTS OF EACH KIND]
 """
 
 import sys

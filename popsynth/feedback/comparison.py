@@ -42,9 +42,10 @@ def compare_models(
     max_age: u.Quantity = 40 * u.Myr,
     seed: int = 0,
 ) -> Result:
-    """Fit one, two and three bursts and a constant rate, or your own `histories`. Arguments as in `fit_stars`.
+    """Fit one, two and three bursts and a constant rate, or your own `histories`.
 
-    Gives the table `comparison/table`, `comparison.<history>.*`, and `meta["comparison"]["preferred"]`.
+    Other arguments are those of `fit_stars`. Gives the table `comparison/table`,
+    `comparison.<history>.*`, and `meta["comparison"]["preferred"]`.
     """
     histories = standard_histories(model) if histories is None else histories
     if len({(m.grid, m.max_snr) for m in histories.values()}) != 1 or any(
@@ -90,15 +91,15 @@ def compare_models(
     rivals = [
         name
         for name, chance in zip(fits, probability, strict=True)
-        if 1 - _DECISIVE < chance and name != preferred
+        if chance > 1 - _DECISIVE and name != preferred
     ]
     verdict = f"The evidence prefers {preferred}, with probability {probability.max():.2f}"
     found.flags["comparison.preferred"] = verdict + (
         f"; it does not rule out {', '.join(rivals)}." if rivals else "."
     )
     method = (
-        "Histories were compared by their Bayesian evidence, with the noise scales of the best-fitting one, and "
-        f"prior odds of {_ODDS_AGAINST_ANOTHER:g} to 1 against each further population."
+        "Histories were compared by their Bayesian evidence, with the noise scales of the best-fitting one, "
+        f"and prior odds of {_ODDS_AGAINST_ANOTHER:g} to 1 against each further population."
     )
     found.meta["comparison"] = {"preferred": preferred, "method": method}
     return found

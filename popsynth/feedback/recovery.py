@@ -48,8 +48,8 @@ def recovery_test(
 ) -> Result:
     """Refit `trials` simulations of the best fit, with the target's bins, masks and scaled errors.
 
-    Arguments as in `fit_stars`. The table `recovery/table` gives each quantity's truth, the median and scatter
-    of the recovered medians, their bias, and how often the 68% and 95% intervals held the truth.
+    Arguments as in `fit_stars`. The table `recovery/table` gives each quantity's truth, the median and
+    scatter of the recovered medians, their bias, and how often the 68% and 95% intervals held it.
     """
     if trials < 2 or errors == "none":
         raise InputError("a recovery test needs errors, and at least two trials.")

@@ -56,7 +56,7 @@ def stellar_feedback(result: Result, max_age: u.Quantity = 40 * u.Myr) -> Result
         total = np.sum([values[name] for values in past], axis=0)
         bands = np.percentile(total[:, 1:] if total.shape[1] > 1 else total, [16, 50, 84], axis=1)
         found.arrays[f"feedback/history/{name}"] = np.vstack([total[:, 0], bands]) * FEEDBACK_UNITS[name]
-    method = f"Feedback is summed over the stars younger than {cut:g} Myr, sample by sample, from the grid's tables."
+    method = f"Feedback is summed over the stars younger than {cut:g} Myr, sample by sample."
     found.meta["feedback"] = {"max_age_myr": cut, "imf": result.meta["stars"]["imf"], "method": method}
     return found
 

@@ -2,8 +2,9 @@
 
 Particles cool from the uniform distribution to the posterior (sequential Monte Carlo: Del Moral et al. 2006),
 and teach a mixture its shape as they go. That mixture then proposes jumps for independent Metropolis
-chains, which give the samples and the test of convergence; its importance weights give the evidence. Steps along
-differences of particles (ter Braak 2006) reach where it is poor. All this happens in z = Φ⁻¹(u), without walls.
+chains, which give the samples and the test of convergence; its importance weights give the evidence.
+Steps along differences of particles (ter Braak 2006) reach where it is poor. All this happens in z = Φ⁻¹(u),
+which has no walls.
 """
 
 import math
@@ -66,7 +67,7 @@ class _Walk:
         states[:, self.size + 1] = self._ratio(states[:, : self.size])
 
     def step(self, states: Array, others: Array, beta: float, jumps: int) -> tuple[Array, float, Array]:
-        """One local step and some jumps. Gives the states, the share that jumped, and the jumps' ln weights."""
+        """A local step and some jumps. Gives the states, the share that jumped, and the ln weights."""
         rng, count, size = self.rng, len(states), self.size
         moved = rng.random((count, size)) < rng.choice([1.5 / size, 0.35, 1], (count, 1))
         reach = np.exp(rng.uniform(-2, 0.3, (count, 1))) / np.sqrt(
@@ -105,7 +106,7 @@ def _accept(local_gain: Array, weights: Array, allowance: Array) -> np.ndarray:
 def sample_tempered(
     density: Density, modes: Array, rng: np.random.Generator, effort: float = 1.0
 ) -> Tempered:
-    """Sample `density`. `modes` [m, n] are known peaks, which are kept even if too narrow for cooling to find.
+    """Sample `density`. `modes` [m, n] are known peaks, kept even if too narrow for cooling to find.
 
     Rounds of chains, each with a better proposal, run until they converge or `effort` is spent.
     """
@@ -132,14 +133,13 @@ def sample_tempered(
             seen.append(chains)
             history.append(chains)
             weights.append(weight)
-        kept = np.array(history)
-        convergence = diagnose(kept[..., : size + 1])
+        convergence = diagnose(np.array(history)[..., : size + 1])
         if convergence.converged and convergence.effective_samples >= _WANTED * effort:
             break
     means = logsumexp(np.concatenate(weights), axis=0) - math.log(len(weights) * _JUMPS)
     evidence = logsumexp(means) - math.log(_CHAINS)
     error = np.exp(means - evidence).std() / math.sqrt(_CHAINS - 1)
-    samples = rng.choice(np.vstack(kept), SAMPLES, replace=False)
+    samples = rng.permutation(np.vstack(history))[:SAMPLES]
     return Tempered(
         ndtr(samples[:, :size]), samples[:, size + 2 :], float(evidence), float(error), convergence
     )

@@ -54,12 +54,14 @@ def _stand_in_lines(ages: Array, wave: Array, stars: Array) -> Array:
     if b_stars.any():
         last = np.flatnonzero(strength >= 0.8 * np.median(strength[b_stars]))[-1]
         lines = stars[0, last] / np.maximum(gaussian_filter1d(stars[0, last], _PATTERN_PIXELS), 1e-300)
-        pattern[0, last:] += np.outer(np.maximum(1 - strength[last:] / strength[last], 0), np.maximum(lines, 0.05) - 1)
+        pattern[0, last:] += np.outer(
+            np.maximum(1 - strength[last:] / strength[last], 0), np.maximum(lines, 0.05) - 1
+        )
     return pattern
 
 
 def note_lost_lines(grid: Grid) -> Grid:
-    """Record in `meta["fuv_lines_until_myr"]` the last age with FUV lines of its own at each metallicity; 0 if none."""
+    """Record in `meta["fuv_lines_until_myr"]` each metallicity's last age with its own FUV lines, or 0."""
     until = np.zeros(grid.metallicities.size)
     limits = grid.meta["limits"]
     if grid.native_uv is not None:
@@ -74,7 +76,7 @@ def note_lost_lines(grid: Grid) -> Grid:
         if lost:
             limits.append(
                 f"The FUV library holds only hot stars. Its lines are lost beyond {', '.join(lost)}; "
-                "older spectra are the SED there, under the line pattern of the oldest full one, if the run has "
-                'ages of 10–30 Myr. uv_scale = "native" leaves them bare.'
+                "older spectra are the SED there, under the line pattern of the oldest full one, if the "
+                'run has ages of 10–30 Myr. uv_scale = "native" leaves them bare.'
             )
     return replace(grid, meta=grid.meta | {"fuv_lines_until_myr": until.tolist(), "limits": limits})

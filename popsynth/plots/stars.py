@@ -20,11 +20,8 @@ def figures(result: Result) -> dict[str, Figure]:
         return {}
     spectra = [_Fitted(result, n + 1) for n in range(len(result.meta["stars"]["spectra"]))]
     drawn = {"stars_fit": _overview(result, spectra)}
-    zooms = {
-        name: best
-        for name, span in WIND_LINES.items()
-        if (best := max(spectra, key=lambda s, span=span: s.within(span).sum())).within(span).sum() > 3
-    }
+    bins = {name: [s.within(span).sum() for s in spectra] for name, span in WIND_LINES.items()}
+    zooms = {name: spectra[np.argmax(counts)] for name, counts in bins.items() if max(counts) > 3}
     if zooms:
         drawn["stars_wind_lines"] = _zooms(result, zooms)
     if "stars/photometry" in result.tables:

@@ -1,5 +1,7 @@
 """Figures of the stellar fit's samples: a corner plot, the ages, and the feedback's history."""
 
+from itertools import chain
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -87,9 +89,9 @@ def _corner(columns: list[tuple[str, str, np.ndarray, float]]) -> Figure:
                 axes.plot(column + x[0], base + y[0], "+", ms=8, mew=1.5, color=style.COMPONENTS[2])
         axes.plot([0, row + 1, row + 1], [base + 1, base + 1, 0], color="0.6", lw=0.6)
     names = [label for label, *_ in columns]
-    axes.set_xticks([i + x for group in ticks for i, x in group], sum(labels, []), fontsize=7, rotation=60)
+    axes.set_xticks([i + x for group in ticks for i, x in group], [*chain(*labels)], fontsize=7, rotation=60)
     axes.set_yticks(
-        [count - 1 - i + y for group in ticks[1:] for i, y in group], sum(labels[1:], []), fontsize=7
+        [count - 1 - i + y for group in ticks[1:] for i, y in group], [*chain(*labels[1:])], fontsize=7
     )
     axes.set_xticks(np.arange(count) + 0.5001, names, minor=True, fontsize=8)
     axes.set_yticks(

@@ -11,15 +11,12 @@ from popsynth.core.units import Array
 class Instrument:
     """`fwhm` maps observed wavelengths to the resolution, both in ångströms.
 
-    `bin_width` (Å) is the binning for a stellar fit, or None to keep the pixels. The errors of a spectrum
-    extracted from one of its cubes are multiplied by `cube_error_scale`.
+    The errors of a spectrum extracted from one of its cubes are multiplied by `cube_error_scale`.
     """
 
     name: str
     fwhm: Callable[[Array], Array]
     medium: str
-    ground_based: bool
-    bin_width: float | None = None
     cube_error_scale: float = 1.0
 
 
@@ -39,9 +36,9 @@ def _sdss_fwhm(wave: Array) -> Array:
 
 
 INSTRUMENTS = {
-    "cos": Instrument("cos", _cos_fwhm, "vacuum", ground_based=False, bin_width=0.4),
-    "muse": Instrument("muse", _muse_fwhm, "air", ground_based=True, cube_error_scale=1.15),
-    "sdss": Instrument("sdss", _sdss_fwhm, "vacuum", ground_based=True),
+    "cos": Instrument("cos", _cos_fwhm, "vacuum"),
+    "muse": Instrument("muse", _muse_fwhm, "air", cube_error_scale=1.15),
+    "sdss": Instrument("sdss", _sdss_fwhm, "vacuum"),
 }
 
 

@@ -23,7 +23,7 @@ _SLOPE_WINDOWS = np.reshape(
 
 
 class DerivedValues:
-    """Each method gives a value per row of `solutions`: NaN where the grid or the dust curve does not reach."""
+    """A value per row of `solutions`; NaN where the grid or the dust curve does not reach."""
 
     def __init__(self, library: Library, solutions: Solutions) -> None:
         self._library, self._solutions = library, solutions

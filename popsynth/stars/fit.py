@@ -48,7 +48,7 @@ def fit_stars(
     effort: float = 1.0,
     seed: int = 0,
 ) -> Result:
-    """Fit `model` to one or more spectra, ours or specutils', from which Milky Way reddening has been removed.
+    """Fit `model` to one or more spectra, ours or specutils', that are free of Milky Way reddening.
 
     `distance` is the luminosity distance, by default that of the redshift. `refits` is the number of Monte
     Carlo refits, and `effort` multiplies the longest that the posterior may run. Gives `stars.*`.
@@ -90,7 +90,7 @@ def set_up(
     )
     observations = [prepare(s, redshift, library.blocks[0].grid, model.max_snr, masks) for s in spectra]
     settings = {
-        "distance_mpc": distance.value if calibrated else None,
+        "distance_mpc": distance.value if calibrated and distance is not None else None,
         "magnification": magnification,
         "masks": asdict(masks),
     }
@@ -124,8 +124,8 @@ def add_errors(
         )
     histories = ", ".join(population.history for population in model.populations)
     method = (
-        f"Stellar populations ({histories}) from the {best.likelihood.library.blocks[0].bursts.name} grid, each "
-        f"behind its own dust screen, were fitted to the masked and binned spectra. {_METHODS[errors]}"
+        f"Stellar populations ({histories}) from the {best.likelihood.library.blocks[0].bursts.name} grid, "
+        f"each behind its own dust screen, were fitted to the masked and binned spectra. {_METHODS[errors]}"
     )
     result.meta["stars"] |= best.problem.settings | {"errors": errors, "seed": seed, "method": method}
     return result

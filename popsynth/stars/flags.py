@@ -53,16 +53,16 @@ def stellar_flags(
         name = f"pop{p + 1}"
         if p in unneeded:
             flags[f"stars.{name}.not_needed"] = (
-                f"The data do not need {name}: without it the others, refitted, do nearly as well. Its values "
-                "and its feedback are allowed rather than measured."
+                f"The data do not need {name}: without it the others, refitted, do nearly as well. Its "
+                "values and its feedback are allowed rather than measured."
             )
             continue
         if not library.model.is_mixture and (stuck := _at_bounds(best, p)):
             flags[f"stars.{name}.at_bound"] = f"The best fit of {name} is at a bound: {', '.join(stuck)}."
         if _on_stand_in_lines(best, p, result):
             flags[f"stars.{name}.fuv_lines"] = (
-                f"{name} gives much of the FUV light at an age for which the grid has no FUV lines of its own, "
-                "so its share, and the light-weighted age, are less certain than the errors say."
+                f"{name} gives much of the FUV light at an age for which the grid has no FUV lines of its "
+                "own, so its share, and the light-weighted age, are less certain than the errors say."
             )
         if f"stars.{name}.mass" in result and result[f"stars.{name}.mass"].median < STOCHASTIC_MASS:
             flags[f"stars.{name}.stochastic"] = (

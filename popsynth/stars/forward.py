@@ -20,7 +20,7 @@ from popsynth.stars.library import Library
 
 @dataclass(frozen=True)
 class Kinematics:
-    """The stars' velocity from the target's redshift (km/s), and the variance of their broadening (km²/s²)."""
+    """The stars' velocity from the target's redshift (km/s), and their broadening's variance (km²/s²)."""
 
     velocity: float = 0.0
     variance: float = 0.0

@@ -43,7 +43,7 @@ def _interpolation(depth: Array, low: float, high: float, count: int) -> tuple[A
 
 
 class DustNodes:
-    """The nodes for one set of pixels, good to a relative `tolerance` for reddenings that sum to `max_ebv`."""
+    """Nodes for some pixels, good to a relative `tolerance` for reddenings that sum to `max_ebv`."""
 
     def __init__(self, depth: Array, max_ebv: float, tolerance: float) -> None:
         self._depth, self._max_ebv, self._tolerance = depth, max_ebv, tolerance

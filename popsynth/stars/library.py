@@ -80,7 +80,7 @@ class Library:
             self.log_nodes[p, 1, : block.shape[1]] = np.log(block.grid.metallicities[block.metallicities])
 
     def walls(self, slot: int) -> Array:
-        """The bounds of one parameter and the nodes between them: the model is smooth from one to the next."""
+        """The bounds of one parameter and the nodes between, where the model has its kinks."""
         populations, axes = np.nonzero(self.slots == slot)
         low, high = self.lower[slot], self.upper[slot]
         nodes = np.unique(self.log_nodes[populations, axes]) if axes[0] < 2 else np.empty(0)

@@ -32,10 +32,10 @@ class Solutions:
 
     def joined(self, other: "Solutions") -> "Solutions":
         """These rows, then the other's."""
-        parts = (
+        physical, masses, scales = (
             np.concatenate([getattr(self, k), getattr(other, k)]) for k in ("physical", "masses", "scales")
         )
-        return Solutions(*parts, owners=self.owners)
+        return Solutions(physical, masses, scales, self.owners)
 
 
 class Likelihood:
@@ -63,14 +63,14 @@ class Likelihood:
         max_ebv = 2 * library.bounds[:, 2, 1].max()
         depths = [forward.optical_depth(spectrum.wave) for spectrum in used] + [band.depth for band in bands]
         self._dust = [
-            DustNodes(depth, max_ebv, _CHI2_ACCURACY / max(vector @ vector, 1e3))
+            DustNodes(depth, max_ebv, _CHI2_ACCURACY / max(float(vector @ vector), 1e3))
             for depth, vector in zip(depths, self.data, strict=True)
         ]
         starts = np.cumsum([0] + [dust.nodes.size for dust in self._dust])
         if 8 * library.size**2 * starts[self.spectra] > MAX_TABLE_BYTES:
             raise InputError(
-                f"{library.size} templates for {self.spectra} spectra need over {MAX_TABLE_BYTES / 1e9:g} GB. "
-                "Narrow the ranges of age, metallicity or ebv, or coadd the spectra."
+                f"{library.size} templates for {self.spectra} spectra need over "
+                f"{MAX_TABLE_BYTES / 1e9:g} GB. Narrow the ranges of age, metallicity or ebv, or coadd the spectra."
             )
         products = [dust.products(t) for dust, t in zip(self._dust, self._templates, strict=False)]
         self._band_tables = [

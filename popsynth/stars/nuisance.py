@@ -17,7 +17,7 @@ _STEP = np.array([5.0, 20.0**2])  # of the finite differences
 
 def legendre_terms(wave: Array, span: Array, degree: int) -> Array:
     """[term, pixel]: the polynomials of degree 1 and up, over the range of `span`."""
-    return legvander(np.interp(wave, span[[0, -1]], [-1, 1]), degree).T[1:]
+    return legvander(np.interp(wave, span[[0, -1]], [-1, 1]), degree).T[1:].astype(float)
 
 
 def kinematic_derivatives(light: RestSpectra, spectrum: Spectrum, at: Kinematics) -> tuple[Array, Array]:

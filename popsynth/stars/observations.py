@@ -53,8 +53,8 @@ def prepare(
     if (count := np.sum(~binned.mask)) < MIN_BINS:
         causes = ", ".join(name for name, mask in named.items() if mask.mean() > 0.05) or "none"
         raise InputError(
-            f"{spectrum.name}: only {count} bins are left after masking (largest masks: {causes}), and the fit "
-            f"needs {MIN_BINS}. Check the errors, the quality flags, the mask ranges and the redshift."
+            f"{spectrum.name}: only {count} bins are left after masking (largest masks: {causes}), and "
+            f"the fit needs {MIN_BINS}. Check the errors, quality flags, mask ranges and redshift."
         )
     level = smoothed(binned.flux, binned.mask)
     if not np.median(level[~binned.mask]) > 0:

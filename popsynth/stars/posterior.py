@@ -1,10 +1,10 @@
 """The posterior, as a density on the unit cube that a sampler can cross.
 
 The data pin combinations of the masses to 0.1%, which makes thin curved ridges. So the sampler moves only a
-rough level y for each mass. Given y, M ~ N(y, (0.3·y)²) is integrated against the likelihood exactly, and one M
-is drawn from what that leaves. Weighting by the prior of that M makes the joint density of (ln y, M) the true
-posterior of M times a normalised density of ln y, so nothing is approximated (a pseudo-marginal sampler:
-Andrieu & Roberts 2009).
+rough level y for each mass. Given y, M ~ N(y, (0.3·y)²) is integrated against the likelihood exactly, and
+one M is drawn from what that leaves. Weighting by the prior of that M makes the joint density of (ln y, M)
+the true posterior of M times a normalised density of ln y, so nothing is approximated (a pseudo-marginal
+sampler: Andrieu & Roberts 2009).
 """
 
 import math
@@ -110,7 +110,7 @@ def _integrate_masses(
     density: Array,
     masses: Array,
 ) -> None:
-    """ln ∫ exp(−χ²/2)·N(M; y, 0.3·y) dM, times d(ln y)/du, and a draw of M. Upper limits then weigh that draw."""
+    """ln ∫ exp(−χ²/2)·N(M; y, 0.3·y) dM, times d(ln y)/du, and a draw of M, which upper limits weigh."""
     n, count = fixed.size, mass_slots.size
     normal, pull, level = np.empty((n, n)), np.empty(n), np.empty(n)
     for row in range(density.size):

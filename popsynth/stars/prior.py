@@ -35,7 +35,6 @@ class MassPrior:
     def draw(self, level: float, count: int, rng: np.random.Generator) -> Array:
         """Masses [count, mass] around a common `level` in solar masses. One-sided bounds are not applied."""
         masses = level * np.exp(rng.normal(0, MASS_SCATTER, (count, len(self.bounds))))
-        masses[:, self._boxed] = np.exp(
-            rng.uniform(*np.log(self.bounds[self._boxed]).T, masses[:, self._boxed].shape)
-        )
+        low, high = np.log(self.bounds[self._boxed]).T
+        masses[:, self._boxed] = np.exp(rng.uniform(low, high, (count, low.size)))
         return masses

@@ -18,7 +18,7 @@ _MODE_REACH = 20.0  # Δχ² within which a local minimum is shown to the sample
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Solutions, with each spectrum's nuisance coefficients [sample, vector] in units of their prior widths."""
+    """Solutions, and each spectrum's nuisance coefficients [sample, vector] over their prior widths."""
 
     solutions: Solutions
     nuisance: list[Array]

@@ -1,10 +1,8 @@
 """X-ray sources: spectra, images, light curves and what follows from them."""
 
-from importlib import import_module
-from typing import Any
+from popsynth.core.lazy import lazy_exports
 
-# Imported on first use, so that a spectral fit does not wait for sky coordinates.
-_HOMES = {
+_MODULES = {
     "epochs": ["compare_epochs"],
     "events": ["light_curve", "read_events"],
     "image": ["CountImage", "read_image", "with_exposure_map", "with_psf"],
@@ -20,11 +18,4 @@ _HOMES = {
     "stacking": ["align", "stack_images"],
     "table_model": ["write_table_model"],
 }
-__all__ = sorted(name for names in _HOMES.values() for name in names)
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_exports(__name__, _MODULES)

@@ -9,12 +9,10 @@ from pydantic import Field, model_validator
 
 from popsynth.core.attenuation import LAW_NAMES
 from popsynth.core.result import Result
-from popsynth.workflow.settings import Bounds, InputPath, Quantity, Settings, name_or_path, with_unit
+from popsynth.workflow.model_choices import FilterName, GridName, LawName, dust_law
+from popsynth.workflow.settings import Bounds, InputPath, Quantity, Settings, with_unit
 from popsynth.workflow.state import RunState
-from popsynth.workflow.steps.stars import GridName, _dust_curve, _filter_names
 
-FilterName = Annotated[str | Path, name_or_path("filter", _filter_names)]
-Law = Annotated[str | Path, name_or_path("attenuation law", lambda: LAW_NAMES)]
 _THUMBNAIL = 400  # pixels on a side, at most, of the picture that the result keeps
 
 
@@ -135,8 +133,8 @@ class ClustersSettings(Settings):
     covering_fraction: float | None = Field(
         None, description="Of the ionised gas. Default: the file's, or 0.5."
     )
-    attenuation: Law = Field("calzetti00", description=f"{', '.join(LAW_NAMES)}, or a table of Å and k.")
-    gas_attenuation: Law | None = Field(
+    attenuation: LawName = Field("calzetti00", description=f"{', '.join(LAW_NAMES)}, or a table of Å and k.")
+    gas_attenuation: LawName | None = Field(
         None, description="Default: ccm89 beside calzetti00, or the stars' law."
     )
     gas_ebv_ratio: float = Field(1 / 0.44, description="E(B−V) of the gas over that of the stars.")
@@ -256,9 +254,7 @@ def _model(settings: ClustersSettings) -> Any:
 
     options: dict[str, Any] = _shared(ClusterModel, settings) | {"age": settings.age and settings.age * u.Myr}
     curves: dict[str, Any] = {
-        key: _dust_curve(options[key])
-        for key in ("attenuation", "gas_attenuation")
-        if isinstance(options[key], Path)
+        key: dust_law(options[key]) for key in ("attenuation", "gas_attenuation") if options[key]
     }
     return ClusterModel(**options | curves)
 

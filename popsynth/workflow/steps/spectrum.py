@@ -11,7 +11,8 @@ from astropy import units as u
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WrapValidator, model_validator
 
 from popsynth.core.result import Result
-from popsynth.workflow.settings import Bounds, InputPath, Quantity, Settings, name_or_path, with_unit
+from popsynth.workflow.model_choices import FilterName
+from popsynth.workflow.settings import Bounds, InputPath, Quantity, Settings, with_unit
 
 if TYPE_CHECKING:
     from popsynth.core.spectrum import Spectrum
@@ -63,12 +64,6 @@ def _known_unit(value: Any) -> Any:
     return value
 
 
-def _filter_names() -> list[str]:
-    from popsynth.models.filters import filter_names
-
-    return filter_names()
-
-
 _LOWER = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Source = Annotated[InputPath, WrapValidator(_path_or_spectrum), PlainSerializer(str, when_used="json")]
 UnitText = Annotated[Quantity, AfterValidator(_known_unit)]
@@ -78,7 +73,7 @@ Width = Annotated[Quantity, with_unit("AA", "km/s")]
 class PhotometrySettings(Settings):
     """A measurement of the same aperture, to check the spectrum's flux scale against."""
 
-    filter: Annotated[str | Path, name_or_path("filter", _filter_names)] = Field(
+    filter: FilterName = Field(
         description="A built-in band, such as acs_wfc_f550m, or a file with its curve."
     )
     magnitude: float | None = Field(None, description="The measured magnitude, with its reddening.")

@@ -1,25 +1,17 @@
 """The [stars] table: the stellar fit and its feedback."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from astropy import units as u
 from pydantic import BeforeValidator, Field, model_validator
 
-from popsynth.core.attenuation import LAW_NAMES, DustCurve, transmission
+from popsynth.core.attenuation import LAW_NAMES, transmission
 from popsynth.core.errors import InputError
 from popsynth.core.result import Result
-from popsynth.workflow.settings import Bounds, Quantity, Settings, name_or_path, with_unit
+from popsynth.workflow.model_choices import FilterName, GridName, LawName, dust_law
+from popsynth.workflow.settings import Bounds, Quantity, Settings, with_unit
 from popsynth.workflow.state import RunState
 
-
-def _filter_names() -> list[str]:
-    from popsynth.models.filters import filter_names
-
-    return filter_names()
-
-
-GridName = Annotated[str | Path, name_or_path("grid", lambda: ("geneva", "padova"))]
 Tie = Annotated[str, Field(pattern=r"^pop\d$")]
 Factor = Annotated[
     float, Field(ge=0), BeforeValidator(lambda value: float(value) if isinstance(value, bool) else value)
@@ -44,9 +36,7 @@ class PopulationSettings(Settings):
 class BandSettings(Settings):
     """One entry of `photometry`, as observed: Milky Way reddening is removed for you."""
 
-    filter: Annotated[str | Path, name_or_path("filter", _filter_names)] = Field(
-        description="A built-in band, or a file with its curve."
-    )
+    filter: FilterName = Field(description="A built-in band, or a file with its curve.")
     flux: Annotated[Quantity, with_unit(*_FLUX_UNITS, positive=False)] | None = Field(
         None, description='Such as "1.2 mJy".'
     )
@@ -103,7 +93,7 @@ class StarsSettings(Settings):
     refits: int = Field(100, description="The number of Monte Carlo refits.")
     effort: float = Field(1, gt=0, le=100, description="Multiplies the longest that the posterior may run.")
     grid: GridName = Field("geneva", description="A built-in grid, or a file from `popsynth grid import`.")
-    attenuation: Annotated[str | Path, name_or_path("attenuation law", lambda: LAW_NAMES)] = Field(
+    attenuation: LawName = Field(
         "calzetti00", description=f"{', '.join(LAW_NAMES)}, or a table of rest ångströms and k = A/E(B−V)."
     )
     covering_fraction: float = Field(1, description="The share of the nebular continuum that is emitted.")
@@ -143,8 +133,7 @@ def fit_arguments(settings: StarsSettings, state: RunState) -> dict[str, Any]:
     given = options.pop("populations")
     if given is not None:
         options["populations"] = [Population(**p.model_dump(exclude_none=True)) for p in given]
-    if isinstance(settings.attenuation, Path):
-        options["attenuation"] = _dust_curve(settings.attenuation)
+    options["attenuation"] = dust_law(settings.attenuation)
     return {
         "spectra": state.spectra,
         "redshift": state.redshift,
@@ -161,8 +150,10 @@ def fit(settings: StarsSettings, state: RunState, errors: Any = None) -> Result:
     """The stellar fit alone."""
     from popsynth.stars import fit_stars
 
-    effort = {"errors": errors or settings.errors, "refits": settings.refits, "effort": settings.effort}
-    return fit_stars(**fit_arguments(settings, state), **effort)
+    arguments = fit_arguments(settings, state)
+    return fit_stars(
+        **arguments, errors=errors or settings.errors, refits=settings.refits, effort=settings.effort
+    )
 
 
 def check(settings: StarsSettings, state: RunState) -> list[str]:
@@ -209,24 +200,13 @@ def run(settings: StarsSettings, state: RunState) -> Result:
     return result
 
 
-def _dust_curve(path: Path) -> DustCurve:
-    import numpy as np
-
-    from popsynth.core.tables import read_table
-
-    table = read_table(path)
-    if len(table.columns) != 2 or any(column.dtype.kind not in "iuf" for column in table.itercols()):
-        raise InputError(f"{path}: give two columns of numbers: the rest wavelength, and k = A/E(B−V).")
-    wave, k = (np.ma.filled(np.ma.asarray(column, dtype=float), np.nan) for column in table.itercols())
-    return DustCurve(wave * (table.columns[0].unit or u.AA), k, str(path))
-
-
 def _band(band: BandSettings, ebv_mw: float) -> Any:
     from popsynth.models.filters import load_filter
     from popsynth.stars import Band
 
     curve = load_filter(band.filter)
-    flux, error = band.flux, band.flux_error
+    flux: Any = band.flux
+    error: Any = band.flux_error
     if flux is None:
         magnitude = band.ab if band.vega is None else band.vega + curve.vega_to_ab
         flux, error = (magnitude * u.ABmag).physical, band.error and band.error * u.mag
