@@ -36,8 +36,9 @@ class Estimate:
         """A percentile of the samples, or None without any."""
         if not self.samples.size:
             return None
-        # An actual sample, so that infinite ones do no harm.
-        return float(np.percentile(self.samples, percent, method="closest_observation"))
+        if np.isinf(self.samples).any():  # there is nothing to interpolate towards
+            return float(np.percentile(self.samples, percent, method="nearest"))
+        return float(np.percentile(self.samples, percent))
 
     @property
     def median(self) -> float:

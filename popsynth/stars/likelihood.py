@@ -70,7 +70,7 @@ class Likelihood:
         if 8 * library.size**2 * starts[self.spectra] > MAX_TABLE_BYTES:
             raise InputError(
                 f"{library.size} templates for {self.spectra} spectra need over "
-                f"{MAX_TABLE_BYTES / 1e9:g} GB. Narrow the ranges of age, metallicity or ebv, or coadd the spectra."
+                f"{MAX_TABLE_BYTES / 1e9:g} GB. Narrow the ranges of age, metallicity or ebv."
             )
         products = [dust.products(t) for dust, t in zip(self._dust, self._templates, strict=False)]
         self._band_tables = [

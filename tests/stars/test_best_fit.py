@@ -1,5 +1,6 @@
 import gzip
 from dataclasses import replace
+from pathlib import Path
 
 import extinction
 import numpy as np
@@ -243,3 +244,10 @@ def test_a_users_dust_curve_gives_the_same_as_the_law(knot):
 def test_bad_input_is_named(knot, populations, change, message):
     with pytest.raises(InputError, match=message):
         knot.fit(knot.observe()[0].replace(**change), model=StellarModel(populations))
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs/stars.md").read_text("utf-8")
+    found = {}
+    exec(page.split("```python\n")[1].split("```")[0], found)
+    assert found["result"]["feedback.q_h"].best == pytest.approx(1.5e53, rel=0.3)
