@@ -39,7 +39,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def ours(problem: SpectralProblem) -> tuple[list[float], dict[str, Any], np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
-    likelihood, best = problem.solve(rng)  # also loads the compiled kernels
+    likelihood, best, _ = problem.solve(rng)  # also loads the compiled kernels
     spans = zip(likelihood.names[:2], best.x[0], rough_errors(likelihood, best), strict=False)
     axes = {name: np.linspace(max(x - 4 * error, 0), x + 4 * error, 30) for name, x, error in spans}
     runs = [

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
+from scipy.sparse import csc_array
 
-from popsynth import Result, xray
+from popsynth import Estimate, Result, xray
 from popsynth.core.progress import track
+from popsynth.xray.response import Response
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("POPSYNTH_TEST_DATA", ROOT.parent / "shared" / "data")) / "xray"
@@ -110,25 +112,49 @@ def second_sources(runs: int) -> None:
         print(f"Second source ({title}), {len(results)} images: {p}; χ²(1) at 5% would claim {naive:.0%}")
 
 
+def coarse(response: Response) -> Response:
+    """The response on energy bins at least 2% wide, which fit several times as fast."""
+    low, high = response.energies
+    _, first, wide = np.unique(np.floor(np.log(high) / 0.02), return_index=True, return_inverse=True)
+    shares = (high - low) / np.bincount(wide, high - low)[wide]
+    matrix = response.matrix @ csc_array((shares, (np.arange(wide.size), wide)))
+    return replace(
+        response, energies=(low[first], np.maximum.reduceat(high, first)), matrix=csc_array(matrix)
+    )
+
+
+def holds(estimate: Estimate, truth: float, level: int) -> bool:
+    """Whether the central `level` per cent of the samples, or else the 95% upper limit, hold the truth."""
+    low, high = np.percentile(estimate.samples, [50 - level / 2, 50 + level / 2])
+    return bool(truth <= estimate.best if estimate.limit else low <= truth <= high)
+
+
 def pj_spectra(runs: int) -> None:
-    responses = PJ.read_responses(DATA)
+    responses = {camera: coarse(response) for camera, response in PJ.read_responses(DATA).items()}
+    truths = dict(zip(PJ.NAMES, PJ.TRUTH.values(), strict=True))
     with tempfile.TemporaryDirectory() as folder:
         tables = PJ.write_torus(Path(folder))
+        shared = {
+            "tables": tables,
+            "options": replace(PJ.OPTIONS, min_counts=25),
+            "simulations": 0,
+        } | PJ.PLACE
 
         def fit(seed: int) -> Result:
-            spectra = PJ.simulate_spectra(responses, tables, seed)
             return xray.fit_spectra(
-                spectra, PJ.MODEL, tables=tables, options=PJ.OPTIONS, seed=seed, **PJ.PLACE, **QUICK
+                PJ.simulate_spectra(responses, tables, seed), PJ.MODEL, seed=seed, **shared
             )
 
-        results = report(
-            "PJ1053+60 spectra",
-            fit,
-            "xray/intervals",
-            dict(zip(PJ.NAMES, PJ.TRUTH.values(), strict=True)),
-            runs,
+        results = report("PJ1053+60 spectra", fit, "xray/intervals", truths, runs)
+    for name, truth in truths.items():
+        found = [result[f"xray.{name}"] for result in results]
+        held = [sum(holds(estimate, truth, level) for estimate in found) for level in (68, 90)]
+        print(
+            f"  {name:16} posterior median {np.median([estimate.median for estimate in found]):9.3g}; "
+            f"held {held[0]}, {held[1]} times; {sum(bool(estimate.limit) for estimate in found)} limits"
         )
-    print(f"  {np.median([result['xray.dof'].best for result in results]):.0f} dof")
+    for flag in ("other_solution", "posterior"):
+        print(f"  flagged {flag}: {sum(f'xray.{flag}' in result.flags for result in results)}")
 
 
 def pj_images(runs: int) -> None:

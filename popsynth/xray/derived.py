@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from astropy import constants
 from astropy import units as u
+from scipy.special import chdtrc
 
 from popsynth.core.distance import luminosity_distance
 from popsynth.core.errors import InputError
@@ -113,6 +114,14 @@ def variability(values: list[Estimate]) -> Estimate:
     """The largest of independent measurements over the smallest. Noise alone puts it above 1."""
     high, low = (pick(values, key=lambda value: value.best) for pick in (max, min))
     return derive(np.divide, high, low)
+
+
+def amplitude_p_value(delta_c: float) -> float:
+    """The chance of so large a fall in C from one more amplitude, at a known place, with many counts.
+
+    It is half that of χ²(1), since half of the fits without the source end on the bound at zero.
+    """
+    return float(chdtrc(1, delta_c)) / 2 if delta_c > 0 else 1.0
 
 
 def _in(value: Any, unit: u.UnitBase, name: str) -> Estimate:

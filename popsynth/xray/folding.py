@@ -140,7 +140,7 @@ def search(
             if (parameter.low, parameter.high) == OPEN:
                 middle = float(np.median(scaled))
                 parameters[index] = replace(
-                    parameter, low=middle / _AMPLITUDE_RANGE, high=middle * _AMPLITUDE_RANGE
+                    parameter, low=middle / _AMPLITUDE_RANGE, high=middle * _AMPLITUDE_RANGE, unbounded=True
                 )
             starts[:, index] = parameter.coordinate(
                 np.clip(scaled, parameters[index].low, parameters[index].high)

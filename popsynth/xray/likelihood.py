@@ -25,7 +25,8 @@ class Parameter:
     """A free parameter. Its prior is flat within the bounds, in the logarithm if `log`.
 
     The optimiser and the sampler see its coordinate: the value, or its natural logarithm.
-    Searches start within `typical`. An `amplitude` only scales the model.
+    Searches start within `typical`. An `amplitude` only scales the model. The bounds of one that is
+    `unbounded` are the search's own, not the user's.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Parameter:
     log: bool = False
     amplitude: bool = False
     unit: Any = u.one
+    unbounded: bool = False
 
     def coordinate(self, value: Any) -> Any:
         """Where `value` is, for the optimiser."""
@@ -95,7 +97,10 @@ class Likelihood:
 
     def statistic(self, points: Array) -> Array:
         """C or W at each point."""
-        return self._terms(self.model(points)[0], np.zeros(len(points), dtype=np.int64), self._observed)[0]
+        rows, cost = np.zeros(len(points), dtype=np.int64), np.empty(len(points))
+        for chunk in _chunks(len(points)):
+            cost[chunk] = self._terms(self.model(points[chunk])[0], rows[chunk], self._observed)[0]
+        return cost
 
     def fit(self, starts: Array, hold: Any = False, data: Data | None = None) -> Minima:
         """Descend from each start, with the coordinates where `hold` is true kept as they are.

@@ -15,7 +15,7 @@ FLUX = POWER / u.cm**2
 BANDS = {"": LUMINOSITY_BAND, "broad.": (0.3, 8), "soft.": (0.3, 2), "hard.": (2, 8), "2_10.": (2, 10)}
 
 
-def band_estimates(model: Model, fit: Assessment) -> dict[str, Estimate]:
+def band_estimates(model: Model, fit: Assessment, detected: bool) -> dict[str, Estimate]:
     """Observed-frame fluxes of the whole model, and rest-frame luminosities of the target's terms.
 
     Each named emitter gets its own too, at 0.5–8 keV.
@@ -40,7 +40,9 @@ def band_estimates(model: Model, fit: Assessment) -> dict[str, Estimate]:
         band: Sequence[float], terms: list[Term], absorbed: bool, scale: float, unit: object
     ) -> Estimate:
         fluxes = dict(zip(model.terms, model.fluxes(band, values, absorbed), strict=True))
-        limit = all(_amplitudes(term) & fit.unneeded for term in terms)
+        # Where either of two components could give all the counts, each is a limit, but their sum is not.
+        measured = detected and len(terms) == len(model.terms)
+        limit = not measured and all(_amplitudes(term) & fit.unneeded for term in terms)
         return fit.estimate(sum(fluxes[term].value for term in terms) * np.float64(scale), unit, limit)
 
     for prefix, band in BANDS.items():

@@ -11,6 +11,7 @@ from popsynth.core.estimate import Estimate
 from popsynth.core.result import Result
 from popsynth.core.seeds import random_stream
 from popsynth.core.units import Array
+from popsynth.xray.derived import amplitude_p_value
 from popsynth.xray.image import CountImage
 from popsynth.xray.image_model import ImageProblem, PointSource, Source
 from popsynth.xray.likelihood import Data
@@ -105,6 +106,8 @@ def find_second_source(
         "ra": Estimate(place.ra.deg, unit=u.deg),
         "dec": Estimate(place.dec.deg, unit=u.deg),
     }
+    if position is not None:
+        estimates["p_asymptotic"] = Estimate(amplitude_p_value(gain))
     method = (
         f"One more point source was tried at {len(search.places)} places. Its significance comes from "
         f"repeating that on {simulations} images simulated without it."

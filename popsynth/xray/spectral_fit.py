@@ -16,19 +16,20 @@ from popsynth.core.estimate import Estimate
 from popsynth.core.files import PathLike
 from popsynth.core.result import Result
 from popsynth.core.seeds import random_stream
-from popsynth.core.units import value_in
+from popsynth.core.units import Array, value_in
 from popsynth.inference.least_squares import Minima
 from popsynth.xray import derived
 from popsynth.xray.folding import FoldedSpectrum, calibration_name, search, spectral_likelihood
-from popsynth.xray.likelihood import Likelihood, Values
+from popsynth.xray.likelihood import Likelihood
 from popsynth.xray.luminosities import BANDS, band_estimates
 from popsynth.xray.model import Model, Place
 from popsynth.xray.pha import CountSpectrum, group_channels
-from popsynth.xray.uncertainty import Assessment, Errors, assess, contour, profile_intervals
+from popsynth.xray.uncertainty import Assessment, Errors, assess, contour, profile_intervals, rival_minima
 
 CONTOUR_LEVELS = (2.30, 6.18, 11.83)  # 1, 2 and 3σ for two parameters
 _CONTOUR_POINTS = 30
 _FALSE_DETECTIONS = 0.01
+_NEAR = 0.05  # the redshift up to which a column in our frame is within 15% of that in the target's
 _RESERVED = {
     "image",
     "light_curve",
@@ -68,7 +69,6 @@ class SpectralProblem:
         self.model, self.band = model, value_in(options.band, u.keV, "band").tolist()
         ignore = [value_in(ends, u.keV, "ignore").tolist() for ends in options.ignore]
         self.folded = []
-        self.rivals: Values = {}  # the last search's minima within 2σ of its best
         for number, spectrum in enumerate(spectra, 1):
             background_model = None
             if options.statistic == "cstat" and spectrum.background is not None:
@@ -86,8 +86,8 @@ class SpectralProblem:
 
     def solve(
         self, rng: np.random.Generator, fixed: Mapping[str, float] | None = None
-    ) -> tuple[Likelihood, Minima]:
-        """The likelihood, with every parameter bounded and those in `fixed` left out, and its minimum."""
+    ) -> tuple[Likelihood, Minima, Array]:
+        """The likelihood, all bounded and without the parameters in `fixed`; its minimum; and the rivals."""
         fixed = fixed or {}
         free = [parameter for parameter in self.likelihood.parameters if parameter.name not in fixed]
         backgrounds = {
@@ -99,8 +99,7 @@ class SpectralProblem:
         likelihood = replace(self.likelihood, parameters=free, fixed=fixed)
         likelihood, found = search(likelihood, lambda name: backgrounds.get(name, share), rng)
         best = likelihood.best_of(found.x[[np.nanargmin(found.cost)]])
-        self.rivals = likelihood.values(found.x[found.cost < best.cost[0] + CONTOUR_LEVELS[1]])
-        return likelihood, best
+        return likelihood, best, rival_minima(likelihood, best, found)
 
     def is_detected(self, best: Minima, rng: np.random.Generator) -> bool:
         """Whether the source improves the statistic by more than its parameters would by chance."""
@@ -142,18 +141,17 @@ def fit_spectra(
         raise InputError(
             f"{spectra[0].name}: has {groups} groups, fewer than the free parameters. Lower `min_counts`."
         )
-    likelihood, best = problem.solve(rng)
-    rivals = problem.rivals
+    likelihood, best, rivals = problem.solve(rng)
     assumed, detected = {}, problem.is_detected(best, rng)
     if not detected:  # its shape is then unknown, and only its amplitude can be limited
         assumed = {name: source.usual[name] for name, p in source.parameters.items() if not p.amplitude}
-        likelihood, best = problem.solve(
+        likelihood, best, rivals = problem.solve(
             rng, assumed | {calibration_name(i): 1.0 for i in range(len(spectra))}
         )
     absent = [name for name, p in source.parameters.items() if p.amplitude and not detected]
-    fit = assess(likelihood, best, errors if detected else "posterior", simulations, rng, absent)
+    fit = assess(likelihood, best, errors if detected else "posterior", simulations, rng, absent, rivals)
 
-    estimates = fit.estimates() | band_estimates(source, fit)
+    estimates = fit.estimates() | band_estimates(source, fit, detected)
     for name in assumed:
         estimates[name] = Estimate(
             math.nan, unit=source.parameters[name].unit, note="the source is not detected"
@@ -169,14 +167,7 @@ def fit_spectra(
     if kind:
         estimates["soft_fraction"] = replace(fraction, note=kind)
 
-    flags = fit.flags | _data_flags(problem)
-    if detected and (
-        missed := [name for name in source.parameters if _unvisited(rivals[name].value, estimates[name])]
-    ):
-        flags["other_solution"] = (
-            f"Another X-ray solution, with a different {', '.join(missed)}, fits within 2σ, and the errors "
-            "leave it out. Bound the parameters to the solution that you believe, or report both."
-        )
+    flags = fit.flags | _data_flags(problem) | _model_flags(problem)
     if not detected:
         shape = ", ".join(f"{name} = {value:g}" for name, value in assumed.items()) or "the fixed shape"
         flags["unneeded"] = f"The X-ray source is not detected. Its fluxes are 95% upper limits for {shape}."
@@ -195,12 +186,14 @@ def fit_spectra(
         "band_kev": problem.band,
         "statistic": options.statistic,
         "priors": {p.name: [p.low, p.high, "log" if p.log else "flat"] for p in fit.likelihood.parameters},
+        "sampler": fit.sampler,
         "class": kind,
         "method": (
             f"The model {' '.join(model.split())} was folded through each response and fitted over "
             f"{problem.band[0]:g}–{problem.band[1]:g} keV by the {options.statistic[0].upper()} statistic. "
-            "Any errors are percentiles of the posterior. Fluxes are in the observed frame and luminosities "
-            "in the rest frame." + (f" The soft fraction makes it a {kind}." if kind else "")
+            + (f"Errors are percentiles of the posterior, sampled by {fit.sampler}. " if fit.sampler else "")
+            + "Fluxes are in the observed frame and luminosities in the rest frame."
+            + (f" The soft fraction makes it a {kind}." if kind else "")
         ),
         "citations": CITATIONS,
     }
@@ -211,30 +204,22 @@ def fit_spectra(
     if contours is None:
         contours = ("gamma", "n_h") if errors != "none" and {"gamma", "n_h"} <= set(likelihood.names) else ()
     if contours and detected:
-        _add_contour(result, likelihood, fit.best, contours)
+        _add_contour(result, likelihood, fit.best, rivals, contours)
     return result
 
 
-def _unvisited(values: np.ndarray, estimate: Estimate) -> bool:
-    """Whether any value lies beyond all the samples, by more than their spread or a factor of three."""
-    if not estimate.samples.size or estimate.limit:
-        return False
-    low, high, spread = estimate.samples.min(), estimate.samples.max(), estimate.samples.std()
-    return bool(
-        np.any((values < low - spread) | (values > high + spread) | ((values > 0) & (3 * values < low)))
-    )
-
-
-def _add_contour(result: Result, likelihood: Likelihood, best: Minima, names: Sequence[str]) -> None:
+def _add_contour(
+    result: Result, likelihood: Likelihood, best: Minima, rivals: Array, names: Sequence[str]
+) -> None:
     if len(set(names)) != 2 or not set(names) <= set(likelihood.names):
         raise InputError(f"contours is {list(names)}; give two of {', '.join(likelihood.names)}.")
-    ends, best = profile_intervals(likelihood, best, (16.0,))
+    ends, best = profile_intervals(likelihood, best, (16.0,), rivals)
     axes = {}
     for name, key in zip(names, "xy", strict=True):
         parameter = likelihood.parameters[index := likelihood.names.index(name)]
         axes[name] = parameter.value(np.linspace(ends[0, index, 0], ends[0, index, 1], _CONTOUR_POINTS))
         result.arrays[f"xray/contour/{key}"] = axes[name] * parameter.unit
-    result.arrays["xray/contour/rise"] = contour(likelihood, best, axes)
+    result.arrays["xray/contour/rise"] = contour(likelihood, best, axes, rivals)
     result.meta["xray"]["contour"] = {"parameters": list(names), "levels": CONTOUR_LEVELS}
 
 
@@ -267,11 +252,32 @@ def _data_flags(problem: SpectralProblem) -> dict[str, str]:
             )
         if one.blind.any():
             flags["no_response"] = f"{name} has groups that its response never reaches. Narrow the band."
-        for c in problem.model.components:
-            low, high = np.divide(c.kind.energy_range, c.stretch)
-            if low > one.edges[0].min() or high < one.edges[1].max():
-                flags[f"{c.label}_range"] = (
-                    f"The table {c.label} covers only {low:.3g}–{high:.3g} keV, less than the fit. "
-                    "Beyond that it emits nothing, or transmits what its header says."
-                )
+    return flags
+
+
+def _model_flags(problem: SpectralProblem) -> dict[str, str]:
+    flags, model = {}, problem.model
+    fitted = np.concatenate([edge for one in problem.folded for edge in one.edges])
+    bands = np.ravel(list(BANDS.values()))
+    reported = np.r_[bands, bands / (1 + model.place.redshift)]
+    for c in model.components:
+        low, high = np.divide(c.kind.energy_range, c.stretch)
+        short = [
+            name
+            for name, energies in (
+                ("the fit", fitted),
+                ("the bands of the fluxes and luminosities", reported),
+            )
+            if low > 1.001 * energies.min() or high < 0.999 * energies.max()
+        ]
+        if short:
+            flags[f"{c.label}_range"] = (
+                f"The table {c.label} covers only {low:.3g}–{high:.3g} keV as observed, less than "
+                f"{short[0]}. Beyond that it emits nothing, or transmits what its header says."
+            )
+        if isinstance(c.sources.get("n_h"), str) and not c.kind.redshifted and model.place.redshift > _NEAR:
+            flags["local_column"] = (
+                f"The N_H and A_V of {c.label} are those of gas at redshift 0. Gas in the target needs a "
+                'larger column: for that, write "tbabs(n_h=GALACTIC) * ztbabs * zpowerlaw".'
+            )
     return flags

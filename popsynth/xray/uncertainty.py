@@ -1,7 +1,7 @@
 """Profile intervals, contours, posteriors and goodness of a Poisson fit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +11,9 @@ from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.estimate import Estimate
 from popsynth.core.progress import track
 from popsynth.core.units import Array
-from popsynth.inference.ensemble import sample_ensemble
 from popsynth.inference.least_squares import Minima
 from popsynth.xray.likelihood import Likelihood
+from popsynth.xray.posterior import sample_posterior
 
 Errors = Literal["posterior", "profile", "none"]
 
@@ -21,13 +21,29 @@ RISE_90 = 2.706  # of the statistic: a 90% interval, or a one-sided 95% limit
 MAX_SIMULATIONS = 1_000_000
 _BATCH_VALUES = 2_000_000  # simulated counts held at once
 _POOR_GOODNESS = 99.0
+_SEPARATE = 2.0  # errors between two minima that count as two
+_RIVAL_RISE = 16.0  # beyond which a minimum holds no weight
+_RISE_2_SIGMA = 4.0
 _CONTOUR_FLOOR = 25.0  # a rise well beyond the 3σ contour
 
 
-def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, ...]) -> tuple[Array, Minima]:
+def rival_minima(likelihood: Likelihood, best: Minima, found: Minima) -> Array:
+    """The separate minima [m, n] of `found` that compete with the best, lowest first."""
+    errors, kept = rough_errors(likelihood, best), [best.x[0]]
+    for index in np.argsort(found.cost):
+        separate = np.any(np.abs(found.x[index] - kept) > _SEPARATE * errors, axis=1).all()
+        if separate and found.cost[index] < best.cost[0] + _RIVAL_RISE:
+            kept.append(found.x[index])
+    return np.array(kept)[1:]
+
+
+def profile_intervals(
+    likelihood: Likelihood, best: Minima, rises: tuple[float, ...], rivals: Array | None = None
+) -> tuple[Array, Minima]:
     """Coordinates [rise, parameter, side] where the refitted statistic has risen so much, or the bound.
 
-    Also returns the best fit, which is a new one if the search met a lower minimum.
+    The intervals span any of the `rivals` that are low enough. Also returns the best fit, which is a new
+    one if the search met a lower minimum.
     """
     size = len(likelihood.parameters)
     level, index, side = (axis.ravel() for axis in np.indices((len(rises), size, 2)))
@@ -36,8 +52,13 @@ def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, 
     # Distances from the best fit that bracket the answer, and the root of the rise at each.
     near, near_root = np.zeros(index.size), np.zeros(index.size)
     far, far_root = np.full(index.size, np.inf), np.full(index.size, np.inf)
-    trial = np.minimum(target * rough_errors(likelihood, best)[index], room)
     points, active = np.repeat(best.x, index.size, axis=0), np.flatnonzero(room > 0)
+    rivals = best.x[:0] if rivals is None else rivals
+    for rival, cost in zip(rivals, likelihood.statistic(rivals), strict=True):
+        distance, height = sign * (rival[index] - centre), np.sqrt(max(cost - best.cost[0], 0))
+        beyond = (height < target) & (distance > near)
+        near[beyond], near_root[beyond], points[beyond] = distance[beyond], height, rival
+    trial = np.minimum(near + (target - near_root) * rough_errors(likelihood, best)[index], room)
     own, unchecked = index[:, None] == np.arange(size), np.ones(index.size, dtype=bool)
 
     def refit(rows: np.ndarray, starts: Array) -> Minima:
@@ -46,7 +67,10 @@ def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, 
     for step in range(100):
         if not active.size:
             # An end may lie in the wrong valley. Try it from the other ends, and go on if one is lower.
-            rows, others = np.flatnonzero(unchecked & (trial < room)), points[-2 * size :]
+            rows, others = (
+                np.flatnonzero(unchecked & (trial < room)),
+                np.vstack([points[-2 * size :], rivals[:size]]),
+            )
             if size < 4 or not rows.size:
                 break
             found = refit(np.repeat(rows, len(others)), np.tile(others, (rows.size, 1)))
@@ -58,7 +82,9 @@ def profile_intervals(likelihood: Likelihood, best: Minima, rises: tuple[float, 
             points[active], far[active] = found.x[lowest[short]], np.inf
         found = refit(active, points[active])
         if found.cost.min() < best.cost[0] - 0.01:
-            return profile_intervals(likelihood, likelihood.best_of(found.x), rises)
+            return profile_intervals(
+                likelihood, likelihood.best_of(found.x), rises, np.vstack([best.x, rivals])
+            )
         root = np.sqrt(np.maximum(found.cost - best.cost[0], 0))
         below = root < target[active]
         inner, outer = active[below], active[~below]
@@ -86,7 +112,9 @@ def rough_errors(likelihood: Likelihood, best: Minima) -> Array:
     )
 
 
-def contour(likelihood: Likelihood, best: Minima, axes: dict[str, Array]) -> Array:
+def contour(
+    likelihood: Likelihood, best: Minima, axes: dict[str, Array], rivals: Array | None = None
+) -> Array:
     """The rise of the statistic [first, second] over two parameters' values, with the others refitted."""
     pair = [likelihood.names.index(name) for name in axes]
     coordinates = (likelihood.parameters[i].coordinate(x) for i, x in zip(pair, axes.values(), strict=True))
@@ -99,6 +127,11 @@ def contour(likelihood: Likelihood, best: Minima, axes: dict[str, Array]) -> Arr
     starts[:, ~hold] -= (starts[:, pair] - best.x[0, pair]) @ drift.T
     found = likelihood.fit(np.clip(starts, *likelihood.bounds), hold)
     points, costs = found.x, found.cost
+    for rival in () if rivals is None else rivals:  # each starts a valley in its nearest cell
+        cell = np.abs((points - rival)[:, pair]).sum(axis=1).argmin()
+        found = likelihood.fit(np.where(hold, points[[cell]], rival), hold)
+        if found.cost[0] < costs[cell]:
+            points[cell], costs[cell] = found.x[0], found.cost[0]
     cells = np.arange(costs.size).reshape(grid.shape[:2])
     # With more parameters there may be several valleys. Each cell near the floor offers its solution to its
     # neighbours, and any that gains by it passes it on.
@@ -141,6 +174,7 @@ class Assessment:
     """A fit with its errors. `points` are the best fit and then any posterior samples, in coordinates.
 
     `unneeded` are the amplitudes whose 90% interval reaches zero. `flags` have no prefix yet.
+    `sampler` is empty without samples.
     """
 
     likelihood: Likelihood
@@ -150,6 +184,7 @@ class Assessment:
     unneeded: frozenset[str]
     simulated: Array
     flags: dict[str, str]
+    sampler: str
 
     def estimate(self, values: Any, unit: object, limit: bool = False) -> Estimate:
         """From one value per point. With samples, a `limit` becomes their 95% upper limit."""
@@ -177,13 +212,17 @@ def assess(
     simulations: int,
     rng: np.random.Generator,
     undetected: Iterable[str] = (),
+    rivals: Array | None = None,
 ) -> Assessment:
-    """Measure a fit's errors and goodness. The amplitudes in `undetected` always become limits."""
+    """Measure a fit's errors and goodness. The amplitudes in `undetected` always become limits.
+
+    `rivals` are the other minima, if searched for. Otherwise the errors follow the best fit's mode alone.
+    """
     if errors not in ("posterior", "profile", "none"):
         raise InputError(unknown_name("errors", errors, ("posterior", "profile", "none")))
     table, unneeded, flags = None, frozenset(undetected), {}
     if errors != "none" and likelihood.parameters:
-        ends, best = profile_intervals(likelihood, best, (1.0, RISE_90))
+        ends, best = profile_intervals(likelihood, best, (1.0, RISE_90), rivals)
         rows = [p.value(np.r_[best.x[0, i], ends[:, i].ravel()]) for i, p in enumerate(likelihood.parameters)]
         table = Table(np.array(rows), names=("best", "low_68", "high_68", "low_90", "high_90"))
         table.add_column(likelihood.names, 0, "parameter")
@@ -192,7 +231,7 @@ def assess(
             p.name
             for p, row in zip(likelihood.parameters, table, strict=True)
             if p.amplitude
-            and row["low_90"] <= max(1e-3 * row["high_90"], p.low * 1.001)
+            and row["low_90"] <= max(p.low * 1.001, 0 if p.log else 1e-3 * row["high_90"])
             and p.low <= 0.1 * row["high_90"]
         )
     simulated = simulated_statistics(likelihood, best, simulations, rng)
@@ -209,33 +248,23 @@ def assess(
     if pinned := [n for n, on in zip(likelihood.names, on_bound, strict=True) if on and n not in unneeded]:
         flags["at_bound"] = f"The best X-ray fit has {', '.join(pinned)} at a bound."
     if unneeded:
-        flags["unneeded"] = f"The X-ray data set only an upper limit on {', '.join(sorted(unneeded))}."
-    points = best.x
-    if errors == "posterior" and table is not None:
-        likelihood, points, verdict = _posterior(likelihood, table, unneeded, rng)
-        flags |= verdict
-    return Assessment(likelihood, best, points, table, unneeded, simulated, flags)
-
-
-def _posterior(
-    likelihood: Likelihood, intervals: Table, unneeded: frozenset[str], rng: np.random.Generator
-) -> tuple[Likelihood, Array, dict[str, str]]:
-    # A prior flat in the logarithm would let its arbitrary floor set an upper limit.
-    parameters = [
-        replace(p, log=False, high=min(p.high, 20 * high)) if p.name in unneeded else p
-        for p, high in zip(likelihood.parameters, intervals["high_90"], strict=True)
-    ]
-    flat = replace(likelihood, parameters=parameters)
-    best, low, high = (
-        np.array([p.coordinate(value) for p, value in zip(parameters, intervals[column], strict=True)])
-        for column in ("best", "low_68", "high_68")
-    )
-    scale = np.maximum((high - low) / 4, 1e-12 * np.abs(best))
-    lower, upper = flat.bounds
-    posterior = sample_ensemble(lambda points: -flat.statistic(points) / 2, best, scale, lower, upper, rng)
-    verdict = f"The X-ray posterior has {posterior.convergence}. Quote the profile intervals instead."
-    return (
-        flat,
-        np.vstack([best, posterior.samples]),
-        {} if posterior.convergence.converged else {"posterior": verdict},
-    )
+        flags["unneeded"] = (
+            f"The X-ray data set only an upper limit on {', '.join(sorted(unneeded))}, "
+            "for which the prior is flat in the value."
+        )
+    if rivals is not None:
+        close = rivals[likelihood.statistic(rivals) < best.cost[0] + _RISE_2_SIGMA]
+        differs = np.any(np.abs(close - best.x) > _SEPARATE * rough_errors(likelihood, best), axis=0)
+        if names := ", ".join(np.compress(differs, likelihood.names)):
+            flags["other_solution"] = (
+                f"Another X-ray solution, with a different {names}, fits within 2σ. Quote the posterior's "
+                "intervals, which weigh each solution by the priors, and not the best fit."
+            )
+    if errors != "posterior" or table is None:
+        return Assessment(likelihood, best, best.x, table, unneeded, simulated, flags, "")
+    run = sample_posterior(likelihood, table, unneeded, rivals, rng)
+    if not run.convergence.converged:
+        flags["posterior"] = (
+            f"The X-ray posterior has {run.convergence}. Quote the profile intervals instead."
+        )
+    return Assessment(run.likelihood, best, run.points, table, unneeded, simulated, flags, run.sampler)

@@ -79,6 +79,15 @@ def test_a_second_source_is_found_where_it_is():
     assert SkyCoord(found["ra"], found["dec"], unit="deg").separation(offset(-0.75, 0.5)) < 0.3 * u.arcsec
 
 
+def test_the_asymptotic_p_value_needs_a_given_place_and_agrees_with_simulations():
+    fixed, place = [replace(A, fixed_position=True)], offset(-0.75, 0.5)
+    image = simulated([(A, 600), (xray.PointSource("b", place), 12)], size=15, background=5)
+    found = best(xray.find_second_source(image, fixed, position=place), "xray.second_source.")
+    assert 0.005 < found["p_value"] < 0.5
+    assert found["p_asymptotic"] == pytest.approx(found["p_value"], abs=0.03)
+    assert "xray.second_source.p_asymptotic" not in xray.find_second_source(image, fixed, simulations=1)
+
+
 def test_one_source_between_pixels_is_seldom_taken_for_two():
     images = (simulated([(xray.PointSource("a", offset(0.1, -0.12)), 600)], seed=seed) for seed in range(40))
     results = [

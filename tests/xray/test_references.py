@@ -70,6 +70,13 @@ def test_check_values_of_haro_11():
     assert derived.eddington_rate(1 * u.solMass).best == pytest.approx(2.22e-8, rel=3e-3)
 
 
+def test_check_values_of_a_fall_in_the_statistic():
+    p = np.array([derived.amplitude_p_value(fall) for fall in (4, 3)])
+    assert 100 * (1 - p) == pytest.approx([97.72, 95.84], abs=0.005)
+    assert 100 * (1 - 2 * p) == pytest.approx([95.45, 91.67], abs=0.005)  # by χ²(1), as the paper has it
+    assert derived.amplitude_p_value(0) == 1
+
+
 def test_check_values_of_an_image_of_haro_11():
     a, b = SkyCoord("00h36m52.4393s -33d33m16.768s"), SkyCoord("00h36m52.4056s -33d33m17.033s")
     pair = [(xray.PointSource("a", a), 232.2e4), (xray.PointSource("b", b), 1e6)]

@@ -123,12 +123,69 @@ def test_w_on_single_channels_is_flagged(written):
         assert ("xray.sparse" in result.flags) == flagged
 
 
-def test_a_second_solution_that_the_sampler_never_visits_is_flagged(written):
+def test_components_that_can_trade_places_do_so_half_of_the_time():
     truth = "powerlaw(gamma=4, norm=1e-4) + powerlaw(gamma=0.5, norm=2e-5)"
     spectrum = xray.simulate_spectrum(truth, RESPONSE, 200 * u.ks)
-    swappable = xray.fit_spectra(spectrum, 'powerlaw(name="a") + powerlaw(name="b")', simulations=0)
-    assert "a.gamma" in swappable.flags["xray.other_solution"]
-    assert not xray.fit_spectra(written[1], simulations=0).flags
+    shared = {"simulations": 0, "options": xray.SpectralOptions(min_counts=200)}
+    both = xray.fit_spectra(
+        spectrum, 'powerlaw + powerlaw(name="b")', contours=("gamma", "b.gamma"), **shared
+    )
+    assert both.meta["xray"]["sampler"] == "tempering" and list(both.flags) == ["xray.other_solution"]
+    gamma = both["xray.gamma"].samples
+    assert np.mean(gamma > 2) == pytest.approx(0.5, abs=0.06)
+    row = both.tables["xray/intervals"][0]
+    assert row["low_68"] < 0.6 and row["high_68"] > 3.9
+    rise = both.arrays["xray/contour/rise"]
+    assert np.triu(rise < 11.83).any() and np.tril(rise < 11.83).any()
+    # Bounds that part them leave one mode, which emcee samples alike.
+    one = xray.fit_spectra(spectrum, 'powerlaw(gamma=[2, 9]) + powerlaw(name="b", gamma=[-2, 2])', **shared)
+    assert one.meta["xray"]["sampler"] == "emcee" and not one.flags
+    soft = one["xray.gamma"].samples
+    assert gamma[gamma > 2].mean() == pytest.approx(soft.mean(), abs=0.25 * soft.std())
+    assert gamma[gamma > 2].std() == pytest.approx(soft.std(), rel=0.15)
+
+
+def test_two_components_that_are_each_a_limit_still_sum_to_a_detection(written):
+    model = 'wabs(n_h=0.3) * (powerlaw(name="a", gamma=1.8) + powerlaw(name="b", gamma=1.81))'
+    result = xray.fit_spectra(written[1], model, distance=10 * u.Mpc, simulations=0)
+    assert result["xray.a.flux"].limit == result["xray.b.flux"].limit == "upper"
+    assert result["xray.flux"].limit is None and result["xray.mechanical_power"].limit == "lower"
+    assert result["xray.flux"].median / best(written[1])["flux"] == pytest.approx(1, abs=0.08)
+
+
+def test_a_faint_buried_source_with_a_loose_norm_is_no_upper_limit():
+    buried = xray.simulate_spectrum("wabs(n_h=40) * powerlaw(gamma=2, norm=2e-4)", RESPONSE, 30 * u.ks)
+    options = xray.SpectralOptions(min_counts=1)
+    result = xray.fit_spectra(buried, "wabs * powerlaw", options=options, simulations=0, contours=())
+    norm = result.tables["xray/intervals"][-1]
+    assert norm["high_90"] > 1000 * norm["low_90"]
+    assert result["xray.flux"].limit is None and "xray.unneeded" not in result.flags
+
+
+def test_the_floor_of_the_search_does_not_swallow_a_weak_component():
+    truth = "powerlaw(gamma=1.8, norm=1e-4) + powerlaw(gamma=6, norm=1.5e-6)"
+    low, high = RESPONSE.energies
+    exact = 2e4 * (
+        RESPONSE.matrix @ (1e-4 * (low**-0.8 - high**-0.8) / 0.8 + 1.5e-6 * (low**-5 - high**-5) / 5)
+    )
+    spectrum = replace(xray.simulate_spectrum(truth, RESPONSE, 20 * u.ks), counts=exact, background=None)
+    spectrum = replace(spectrum, background_scale=0 * exact)
+    model = 'powerlaw(gamma=1.8) + powerlaw(name="weak", gamma=6)'
+    absent = best(spectrum, "powerlaw(gamma=1.8)")["statistic"]
+    # Scale the noiseless counts so that leaving the weak component out costs 4 in C.
+    spectrum = replace(spectrum, counts=exact * 4 / absent, exposure=2e4 * 4 / absent)
+    weak = xray.fit_spectra(spectrum, model, simulations=0)["xray.weak.norm"]
+    assert weak.limit is None and 0.3 < weak.median / 1.5e-6 < 1.2
+
+
+def test_a_column_in_our_frame_and_a_short_table_are_flagged(written, tmp_path):
+    assert "xray.local_column" in xray.fit_spectra(written[1], redshift=2, **QUICK).flags
+    assert not xray.fit_spectra(written[1], "ztbabs * zpowerlaw", redshift=2, **QUICK).flags
+    edges, tables = np.geomspace(0.4, 9, 200), {"short": tmp_path / "short.mod"}
+    shapes = np.diff(edges) * edges[1:] ** -np.array([[1.0], [2.0]])
+    xray.write_table_model(tables["short"], edges, {"gamma": np.array([1, 2])}, shapes, additive=True)
+    flags = xray.fit_spectra(written[1], "wabs * short", tables=tables, **QUICK).flags
+    assert "fluxes and luminosities" in flags["xray.short_range"]
 
 
 def test_cross_calibration_finds_a_wrong_area():
