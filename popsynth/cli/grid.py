@@ -46,7 +46,9 @@ def import_models(
     """Make a grid from the output of Starburst99, pySB99, BPASS or Yggdrasil."""
     from popsynth.core.files import check_output
     from popsynth.models import import_grid, load_grid, write_grid
+    from popsynth.workflow.provenance import protect_inputs
 
+    protect_inputs(output, paths)
     check_output(output, overwrite)
     write_grid(import_grid(paths, name or output.stem), output, overwrite)
     _describe(load_grid(output))

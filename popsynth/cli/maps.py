@@ -26,17 +26,16 @@ def maps(
     overwrite: Overwrite = False,
 ) -> None:
     """Fit the emission lines of every spaxel, and write FITS maps."""
-    from popsynth.core.errors import InputError
     from popsynth.core.files import check_output
     from popsynth.gas import LineModel, fit_maps, write_maps
     from popsynth.spectra import open_cube
+    from popsynth.workflow.provenance import protect_inputs
     from popsynth.workflow.workers import usable_cores
 
     output = check_output(output or cube.with_name(f"{cube.name.partition('.fit')[0]}_maps.fits"), overwrite)
+    protect_inputs(output, [cube])
     model = LineModel(add_line or (), components=components, false_alarm=false_alarm, window=window)
     opened = open_cube(cube, instrument=instrument, fwhm=fwhm, flux_unit=flux_unit, medium=medium)
-    if output.exists() and output.samefile(cube):
-        raise InputError(f"{output}: is the cube itself. Choose another output.")
     result = fit_maps(opened, redshift, model=model, ebv_mw=ebv_mw, jobs=jobs or usable_cores())
     write_maps(result, output, overwrite)
     for flag in (*opened.stored.flags.values(), *result.flags.values()):

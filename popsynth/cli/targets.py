@@ -52,7 +52,7 @@ def init(
 
 def check(target: TargetFile) -> None:
     """Validate a target file and show what it reads, without fitting."""
-    from popsynth.workflow import runner
+    from popsynth.workflow import layout, runner
 
     state, remarks = runner.check(target)
     distance = f", {state.given_distance:g}" if state.given_distance is not None else ""
@@ -60,9 +60,7 @@ def check(target: TargetFile) -> None:
     for number in range(1, len(state.spectra) + 1):
         read = state.result.meta[f"spectrum{number}"]
         heading(f"Spectrum {number}: {read['name']}")
-        low, high = read["range_aa"]
-        span = f"{low:.1f}–{high:.1f} Å, with a median S/N of {read['median_snr']:.3g} per pixel."
-        print_sentences([span, *read["notes"]])
+        print_sentences(layout.what_was_read(read))
     for table, sentences in remarks.items():
         heading(f"[{table}]")
         print_sentences(sentences or ["Its settings are valid."])
@@ -122,8 +120,10 @@ def batch(
     print(f"{count['fitted']} fitted, {count['kept']} kept as up to date, {count['failed']} failed.")
     for row in table[table["status"] == "failed"]:
         say(f"  {row['target']}: {row['reason']}")
+    if shared := table.meta.get("shared"):
+        say(f"Not run, as other targets extend them and they have no `name`: {', '.join(shared)}.")
     if flagged := sum(map(bool, table["flags"])):
-        say(f"{flagged} results have flags: read them with `popsynth show` or `popsynth report`.")
+        say(f"Results with flags: {flagged}. Read them with `popsynth show` or `popsynth report`.")
     say(table.meta.get("error", f"The summary is {output / f'summary.{format}'}."))
     if count["failed"]:
         raise typer.Exit(1)

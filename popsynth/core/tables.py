@@ -17,21 +17,21 @@ from astropy.utils.exceptions import AstropyWarning
 
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.files import PathLike
-from popsynth.core.text_table import cell_number, parse_text_table
+from popsynth.core.text_table import HeaderTest, cell_number, parse_text_table
 from popsynth.core.unit_names import parse_unit
 from popsynth.core.units import Array
 
 MAX_BYTES = 250_000_000  # of a table, uncompressed
 
 
-def read_table(path: PathLike, hdu: int | str | None = None) -> Table:
+def read_table(path: PathLike, hdu: int | str | None = None, is_header: HeaderTest | None = None) -> Table:
     """Read a table. `hdu` picks a FITS extension; by default it is the first table.
 
     Column names come in lower case with "_" for spaces; without a header they are col1, col2 and so on.
     Units in a header, as in "wave [nm]", or in a row below it become the columns' units. Numeric
     columns of a text file are floats, with NaN for empty cells; a column with any other text stays
     text, so take numbers through `numbers`. `meta["path"]` is the file, and `meta["comments"]` its
-    comment and title lines.
+    comment and title lines. `is_header` tells the comment that names the columns from those that are prose.
     """
     if is_fits(path):
         with open_fits(path) as hdus:
@@ -50,7 +50,7 @@ def read_table(path: PathLike, hdu: int | str | None = None) -> Table:
         if text.lstrip().startswith("# %ECSV"):
             lines = [line for line in text.splitlines() if line.strip()]
             return _tidied(Table.read(lines, format="ascii.ecsv"), path)
-        return _tidied(parse_text_table(text, str(path)), path)
+        return _tidied(parse_text_table(text, str(path), is_header), path)
 
 
 def numbers(table: Table, name: str) -> Array:

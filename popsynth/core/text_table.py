@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Callable
 from itertools import compress
 
 import numpy as np
@@ -13,6 +14,7 @@ from popsynth.core.errors import InputError
 from popsynth.core.unit_names import parse_unit
 
 Line = tuple[int, str]  # its number in the file, and its text
+HeaderTest = Callable[[list[str]], bool]  # whether these are the column names that the caller expects
 
 _COMMENT_MARKS = "#%!\\`"
 _RULE = ' \t,;|"-=+*_:'  # a line of only these is empty or decoration
@@ -27,7 +29,7 @@ _NUMBERED = re.compile(r"(?:col(?:umn)?\.?\s*)?(\d+)\s*[:.)=\s]\s*([^\W\d].*)", 
 _SAMPLE_ROWS = 20
 
 
-def parse_text_table(text: str, name: str) -> Table:
+def parse_text_table(text: str, name: str, is_header: HeaderTest | None = None) -> Table:
     """The table in `text`. Columns without names are col1, col2 and so on.
 
     `meta["comments"]` holds comment and title lines. `meta["names_from_comment"]` says that the names
@@ -46,7 +48,7 @@ def parse_text_table(text: str, name: str) -> Table:
     start = next(i for i, line in enumerate(rows) if _is_data(_cells(line, separator), pattern))
     titles = list(zip(row_numbers[:start].tolist(), rows[:start], strict=True))
     above = sorted(titles + [comment for comment in comments if comment[0] < row_numbers[start]])
-    header, in_comment = _header(above, titles, separator, len(pattern), name)
+    header, in_comment = _header(above, titles, separator, len(pattern), name, is_header)
 
     columns = []
     for index, values in enumerate(_values(rows[start:], row_numbers[start:], separator, len(pattern), name)):
@@ -95,7 +97,12 @@ def _is_data(cells: list[str], pattern: tuple[bool, ...]) -> bool:
 
 
 def _header(
-    above: list[Line], titles: list[Line], separator: str | None, width: int, name: str
+    above: list[Line],
+    titles: list[Line],
+    separator: str | None,
+    width: int,
+    name: str,
+    is_header: HeaderTest | None,
 ) -> tuple[list[tuple[str, str]], bool]:
     """Each column's name and unit, if the lines above the data give them, and whether in a comment."""
     described = {int(m[1]): m[2] for _, line in above if (m := _NUMBERED.fullmatch(line))}
@@ -103,6 +110,11 @@ def _header(
         return [_described_column(described[index + 1]) for index in range(width)], True
 
     candidates = [(n, cells) for n, line in above if (cells := _header_cells(line, separator, width))]
+    named = [n for n, cells in candidates if is_header and is_header([_split(cell)[0] for cell in cells])]
+    if named and not titles:  # later comments of as many words are prose
+        candidates = [(n, cells) for n, cells in candidates if n <= named[-1] or _are_units(cells)]
+    labelled = {n for n, line in above if line.lower().startswith("unit")}
+    candidates.sort(key=lambda each: each[0] in labelled and _are_units(each[1]))  # "units:" may come first
     units = [""] * width
     if len(candidates) > 1 and _are_units(candidates[-1][1]):
         units_line, cells = candidates.pop()
@@ -120,16 +132,20 @@ def _header(
     cells = (uncommented or candidates)[-1][1]
     if _are_units(cells) and not uncommented:
         return [("", cell.strip("[]")) for cell in cells], False
-    split = [m.groups() if (m := _BRACKETED.fullmatch(cell)) else (cell, "") for cell in cells]
-    return [
-        (label, unit or below) for (label, unit), below in zip(split, units, strict=True)
-    ], not uncommented
+    pairs = zip(map(_split, cells), units, strict=True)
+    return [(label, unit or below) for (label, unit), below in pairs], not uncommented
+
+
+def _split(cell: str) -> tuple[str, str]:
+    """The name and the unit in "wave [nm]"."""
+    return (m[1], m[2]) if (m := _BRACKETED.fullmatch(cell)) else (cell, "")
 
 
 def _header_cells(line: str, separator: str | None, width: int) -> list[str] | None:
     line = re.sub(r"^\s*(columns?|units?)\s*[:=]", "", line, flags=re.I)
-    for mark in (separator, "\t", ",", None):
-        cells = _cells(line, mark)
+    spaced = re.sub(r"\s{2,}", "\t", line.strip())  # names of several words, set further apart
+    for text, mark in (*((line, mark) for mark in (separator, "\t", ",", None)), (spaced, "\t")):
+        cells = _cells(text, mark)
         if len(cells) >= width and not any(cells[width:]):
             prose = any(_IS_NUMBER(cell) or cell.endswith((":", "=")) for cell in cells)
             return None if prose else cells[:width]

@@ -12,7 +12,7 @@ from popsynth.core.tables import column_key, numbers
 from popsynth.core.unit_names import parse_unit
 from popsynth.core.units import Array, Mask
 from popsynth.spectra.noise import local_scatter
-from popsynth.spectra.stored import ReadOptions, Stored, typical
+from popsynth.spectra.stored import ERROR_POWERS, ReadOptions, Stored, typical
 
 # Patterns for a name without its separators, qualifiers and unit.
 _FLUX = r"(flux(density)?|f(lux)?(lam(bda)?|nu)|fl?|spec(trum)?)"
@@ -41,6 +41,8 @@ _QUALIFIERS = {
     "normalized": "normalised",
 }
 _UNIT_SUFFIX = re.compile(r"a|aa|å|ang|angstroms?|nm|[uµμ]m|microns?|hz|[nuµμm]?jy")
+_REST_FRAME = re.compile(r"\brest([- ]?frame\b| wave)", re.I)
+_FLAG_ROLES = ("dq", "mask", "good")
 _STATED_UNIT = r"(?:{0}\w*[ _]units?|units?[ _]{0}\w*)\s*[:=]\s*(.+)|^{0}\w*(?: is| are)? in ([^,;]+)"
 
 
@@ -53,7 +55,12 @@ class _Column:
 
 def has_spectrum(table: Table, options: ReadOptions) -> bool:
     """Whether the table has a wavelength and a flux column."""
-    roles = {_describe(table, name)[0] for name in table.colnames} | set(options.columns)
+    return names_a_spectrum([*table.colnames, *options.columns])
+
+
+def names_a_spectrum(names: list[str]) -> bool:
+    """Whether these are the names of a wavelength and a flux column, among others."""
+    roles = {_describe(name)[0] for name in names}
     return "flux" in roles and bool(roles & {"wavelength", "log_wavelength"})
 
 
@@ -72,6 +79,9 @@ def from_table(table: Table, options: ReadOptions) -> list[Stored]:
     flux_unit = flux.unit or _unit_in_comments(comments, "flux")
     if flux_unit is None and re.search("f_?nu", flux.name):
         flux_unit = u.UnrecognizedUnit("F_nu")
+    frame = min(wave.qualifiers & {"observed", "rest"}, default=None)
+    if not (frame or options.frame):
+        _refuse_hinted_rest_frame(comments, name)
     pieces = []
     for index in range(len(values["flux"])):
         row = {role: array[index] for role, array in values.items()}
@@ -85,7 +95,7 @@ def from_table(table: Table, options: ReadOptions) -> list[Stored]:
             flux_unit=flux_unit or (u.one if "normalised" in flux.qualifiers else None),
             medium=min(wave.qualifiers & {"air", "vacuum"}, default=None),
             customary_medium=_medium_in_comments(comments),
-            frame=min(wave.qualifiers & {"observed", "rest"}, default=None),
+            frame=frame,
         )
         _add_errors(stored, row, columns, by_position)
         stored.mask = _flagged(stored, row, options.good_flag)
@@ -102,9 +112,8 @@ def from_table(table: Table, options: ReadOptions) -> list[Stored]:
     return pieces
 
 
-def _describe(table: Table, name: str) -> tuple[str | None, _Column]:
+def _describe(name: str, unit: u.UnitBase | None = None) -> tuple[str | None, _Column]:
     """The role that a column's name gives it."""
-    unit = getattr(table[name], "unit", None)
     words = re.findall(r"[^\W_]+", re.sub(r"^(rest|obs)(?=w|lam)", r"\1_", name.lower()))
     if isinstance(unit, u.UnrecognizedUnit) and str(unit).lower() in _QUALIFIERS:  # "wavelength (air)"
         words, unit = [*words, str(unit).lower()], None
@@ -122,14 +131,15 @@ def _describe(table: Table, name: str) -> tuple[str | None, _Column]:
 def _find_columns(table: Table, options: ReadOptions) -> tuple[dict[str, _Column], bool]:
     """The column of each role, and whether they were taken by position."""
     name = table.meta["path"]
+    by_name = {label: _describe(label, getattr(table[label], "unit", None)) for label in table.colnames}
     chosen = {}
     for role, label in options.columns.items():
         if role not in ROLES:
             raise InputError(f"{name}: {unknown_name('kind of column', role, ROLES)}")
         if column_key(label) not in table.colnames:
             raise InputError(f"{name}: {unknown_name('column', label, table.colnames)}")
-        chosen[role] = _describe(table, column_key(label))[1]
-    described = [_describe(table, label) for label in table.colnames]
+        chosen[role] = by_name[column_key(label)][1]
+    described = list(by_name.values())
     unnamed = all(re.fullmatch(r"col\d+", label) for label in table.colnames)
     named = {role for role, _ in described} - {None}
     prose = table.meta.get("names_from_comment") and len(named) < 2  # such as "# spectrum of Haro11"
@@ -144,7 +154,7 @@ def _find_columns(table: Table, options: ReadOptions) -> tuple[dict[str, _Column
         ("wavelength", "log_wavelength"),
         ("flux",),
         ("error", "ivar", "variance"),
-        ("dq", "mask", "good"),
+        *([_FLAG_ROLES] if chosen.keys() & _FLAG_ROLES else [(role,) for role in _FLAG_ROLES]),
     ):
         for role in group:
             found = [column for kind, column in described if kind == role and column.name not in taken]
@@ -185,20 +195,30 @@ def _medium_in_comments(comments: list[str]) -> str | None:
     return media.pop() if len(media) == 1 else None
 
 
+def _refuse_hinted_rest_frame(comments: list[str], name: str) -> None:
+    """Prose cannot settle the frame, and the wrong one would shift every line."""
+    if hint := next(filter(_REST_FRAME.search, comments), None):
+        raise InputError(
+            f"{name}: a comment mentions the rest frame ({hint[:60]!r}). Say which frame its wavelengths "
+            'are in: frame = "rest" or frame = "observed".'
+        )
+
+
 def _add_errors(stored: Stored, row: dict[str, Array], columns: dict[str, _Column], guessed: bool) -> None:
-    powers = {"error": 1.0, "variance": 0.5, "ivar": -0.5}
-    role = next((role for role in powers if role in row), None)
+    role = next((role for role in ERROR_POWERS if role in row), None)
     if role is None:
         return
     positive = np.where(row[role] > 0, row[role], np.nan)
     if np.isnan(positive).all():
         return
     # Headers misstate the unit of a variance so often that it is always taken on the flux's scale.
-    stored.error = positive ** powers[role]
+    stored.error = positive ** ERROR_POWERS[role]
     stored.error_unit = columns[role].unit if role == "error" else None
     usable = np.isfinite(stored.flux + positive) & (stored.flux != 0)
     if guessed and usable.sum() > 50 and (scatter := np.median(local_scatter(stored.flux[usable]))) > 0:
-        misfit = {kind: abs(np.log(typical(positive[usable]) ** p / scatter)) for kind, p in powers.items()}
+        misfit = {
+            kind: abs(np.log(typical(positive[usable]) ** p / scatter)) for kind, p in ERROR_POWERS.items()
+        }
         likeliest = min(misfit, key=misfit.__getitem__)
         if misfit[likeliest] < np.log(1.5) and misfit["error"] > np.log(3):
             raise InputError(
@@ -208,12 +228,16 @@ def _add_errors(stored: Stored, row: dict[str, Array], columns: dict[str, _Colum
 
 
 def _flagged(stored: Stored, row: dict[str, Array], good_flag: int | None) -> Mask | None:
-    role = next((role for role in ("dq", "mask", "good") if role in row), None)
-    if role is None or np.isnan(row[role]).all():
-        return None
+    """The pixels that any column of flags excludes. Of dq and a mask, `good_flag` describes the mask."""
+    roles = [role for role in _FLAG_ROLES if role in row and not np.isnan(row[role]).all()]
+    masks = [_excluded(stored, role, row[role], good_flag if role == roles[-1] else None) for role in roles]
+    return np.any(masks, axis=0) if masks else None
+
+
+def _excluded(stored: Stored, role: str, column: Array, good_flag: int | None) -> Mask:
     if good_flag is not None:
-        return row[role] != good_flag
-    flags = np.nan_to_num(row[role])
+        return column != good_flag
+    flags = np.nan_to_num(column)
     marked = flags != 0
     if role == "good" or (role == "mask" and flags.max() == 1 and _ones_are_good(stored, marked)):
         stored.notes.append("In its mask, 1 marks the good pixels.")

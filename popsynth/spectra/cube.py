@@ -18,12 +18,11 @@ from popsynth.core.units import Array, Mask
 from popsynth.spectra.formats import add_header, companions, merged_header
 from popsynth.spectra.image_axis import has_wavelengths, wavelength_axis
 from popsynth.spectra.instruments import find_instrument
-from popsynth.spectra.stored import ReadOptions, Stored, interpret, is_flux_density
+from popsynth.spectra.stored import ERROR_POWERS, ReadOptions, Stored, interpret, is_flux_density
 
 MAX_READ_VOXELS = 50_000_000  # in one piece; the cube itself may have any size
 BLOCK_VOXELS = 1_000_000
 _TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
-_ERROR_POWERS = {"error": 1.0, "variance": 0.5, "ivar": -0.5}
 _ALL = slice(None)
 
 
@@ -74,7 +73,7 @@ class Cube:
     @property
     def has_errors(self) -> bool:
         """Whether the file has a variance, error or inverse-variance extension."""
-        return bool(self._layers.keys() & _ERROR_POWERS.keys())
+        return bool(self._layers.keys() & ERROR_POWERS.keys())
 
     def planes(self, low: float, high: float) -> slice:
         """The planes between two observed vacuum wavelengths in ångströms."""
@@ -98,9 +97,9 @@ class Cube:
         flux = layers.pop("flux") * to_cgs
         mask, error = ~np.isfinite(flux), np.ones_like(flux)
         for kind, values in layers.items():
-            if kind in _ERROR_POWERS:
+            if kind in ERROR_POWERS:
                 mask |= ~((values > 0) & np.isfinite(values))
-                error = np.where(mask, 1.0, values) ** _ERROR_POWERS[kind] * (to_cgs * self.error_scale)
+                error = np.where(mask, 1.0, values) ** ERROR_POWERS[kind] * (to_cgs * self.error_scale)
             else:
                 mask |= values != 0
         if mask.any():

@@ -112,7 +112,8 @@ def extract_spectrum(
     cube: Cube, position: Any, radius: u.Quantity | str | None = None, vignetting: bool | None = None
 ) -> Spectrum:
     """The flux inside an aperture (see `make_aperture`), with each spaxel weighted by its exact overlap."""
-    return extract_with_image(cube, make_aperture(position, radius, vignetting), 0.0)[0]
+    spectrum = extract_with_image(cube, make_aperture(position, radius, vignetting), 0.0)[0]
+    return spectrum.replace(notes=(*spectrum.notes, *cube.stored.flags.values()))
 
 
 def extract_with_image(

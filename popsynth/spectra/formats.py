@@ -17,7 +17,7 @@ from popsynth.core.tables import check_size, fits_table, is_fits, numbers, open_
 from popsynth.core.unit_names import parse_unit
 from popsynth.core.units import C_KMS, FWHM_PER_SIGMA
 from popsynth.spectra import cos
-from popsynth.spectra.columns import from_table, has_spectrum
+from popsynth.spectra.columns import from_table, has_spectrum, names_a_spectrum
 from popsynth.spectra.image_axis import has_wavelengths, wavelength_axis
 from popsynth.spectra.instruments import INSTRUMENTS
 from popsynth.spectra.stored import ReadOptions, Stored
@@ -39,7 +39,7 @@ def read_stored(path: PathLike, options: ReadOptions) -> list[Stored]:
     if options.format:
         return [_through_specutils(path, options.format)]
     if not is_fits(path):
-        return _one_object(from_table(read_table(path), options), options)
+        return _one_object(from_table(read_table(path, is_header=names_a_spectrum), options), options)
     with open_fits(path) as hdus:
         for hdu in hdus if options.hdu is None else [pick_hdu(hdus, options.hdu, path)]:
             header = merged_header(hdus, hdu)

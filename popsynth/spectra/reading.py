@@ -25,6 +25,7 @@ from popsynth.spectra.stored import ReadOptions, Stored, frame_stretch, interpre
 
 MAX_SOURCES = 300
 _PLAUSIBLE_SNR = (1e-3, 1e9)
+_PLAUSIBLE_FLUX = (1e-25, 1e-6)  # erg/s/cm²/Å: fainter than any detection, and brighter than Sirius
 _LEVEL_TOLERANCE = 0.1  # between an exposure and the coadd
 _LSF_OVERHANG = 60.0  # Å by which a spectrum may pass its LSF tables
 _PREVIEW_BINS = 300
@@ -75,6 +76,8 @@ def read_with_record(source: Any, options: ReadOptions) -> Reading:
     exposures = [stored.exposure for _, stored in pieces]
     by_exposure = all(e is not None and e.size == p.wave.size for e, p in zip(exposures, parts, strict=True))
     spectrum = coadd(parts, exposures if by_exposure else None)  # type: ignore[arg-type]
+    if paths and not spectrum.normalised:
+        _check_flux_level(spectrum, pieces[0][1].name)
     if len(parts) > 1:
         _compare_parts(parts, spectrum, flags, arrays)
 
@@ -181,6 +184,16 @@ def _with_errors(
         note = f"The errors were multiplied by {options.error_scale:g}."
         spectrum = spectrum.replace(error=spectrum.error * options.error_scale, notes=(*spectrum.notes, note))
     return spectrum
+
+
+def _check_flux_level(spectrum: Spectrum, name: str) -> None:
+    """A scale such as 1e-17 that is applied twice, or not at all, would pass into every mass."""
+    level = typical(spectrum.flux[~spectrum.mask])
+    if not _PLAUSIBLE_FLUX[0] < level < _PLAUSIBLE_FLUX[1]:
+        raise InputError(
+            f"{name}: in the unit given, its flux is about {level:.2g} erg/s/cm²/Å, which no source has. "
+            "Correct or remove flux_unit, or correct the file's own unit; or set normalised = true."
+        )
 
 
 def _lines(spectrum: Spectrum, redshift: float | None) -> Mask:

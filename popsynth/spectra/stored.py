@@ -14,6 +14,7 @@ from popsynth.core.unit_names import parse_unit
 from popsynth.core.units import FLAM, Array, Mask
 from popsynth.spectra.instruments import find_instrument
 
+ERROR_POWERS = {"error": 1.0, "variance": 0.5, "ivar": -0.5}  # that turn each into a standard deviation
 # Ranges of the median of numbers that come without a unit.
 _CGS_FLUXES = (1e-23, 1e-10)
 _NORMALISED_FLUXES = (0.2, 5.0)
@@ -198,6 +199,7 @@ def _flux_unit(stored: Stored, options: ReadOptions, flux: Array) -> tuple[u.Uni
     if np.isnan(level):
         raise InputError(f"{stored.name}: has no flux but zeros and empty cells. Check the flux column.")
     if is_flux_density(unit):
+        stored.notes.append(f"The flux was read in {unit}.")
         return unit, in_file is not None
     if options.normalised or unit == u.one:
         return u.one, False

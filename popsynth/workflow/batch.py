@@ -46,11 +46,13 @@ def batch(
     by default) or on a dask `scheduler`. A result that is up to date is kept; a stale one is a failure
     unless `overwrite`. A failure raises nothing: its row has the status "failed" and a reason.
     The summary holds the estimates that match `names`, as "ecsv", "fits", "csv" or "tex".
+    Its `meta["shared"]` lists the files that were not run, because they only hold shared settings.
     """
     if jobs is not None and (scheduler is not None or jobs < 1):
         raise InputError("give either a positive number of jobs or a scheduler.")
     folder = Path(folder).absolute()
-    work = [_Job(target, folder / f"{stem}.h5", overwrite) for stem, target in _by_stem(targets).items()]
+    chosen, shared = _by_stem(targets)
+    work = [_Job(target, folder / f"{stem}.h5", overwrite) for stem, target in chosen.items()]
     summary = check_summary(folder, format, overwrite)
     outputs = {summary.name, *(job.output.name for job in work)}
     _remove_leftovers(folder, outputs)
@@ -77,6 +79,7 @@ def batch(
         table.meta["error"] = str(error)
         if not any(table["status"] == "failed"):
             raise
+    table.meta["shared"] = [path.name for path in shared]
     return table
 
 
@@ -97,8 +100,10 @@ def _failure(job: _Job, reason: str) -> Outcome:
     return Outcome(job.output.stem, status="failed", reason=reason)
 
 
-def _by_stem(targets: Iterable["Target | PathLike"] | PathLike) -> dict[str, "Target | Path"]:
-    """The targets by the name of their result, without the files that only hold shared settings."""
+def _by_stem(
+    targets: Iterable["Target | PathLike"] | PathLike,
+) -> tuple[dict[str, "Target | Path"], list[Path]]:
+    """The targets by the name of their result, and the files that only hold shared settings."""
     given: list[Any] = []
     for target in targets if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]:
         given += _expand(target) if isinstance(target, str | Path) else [target]
@@ -106,15 +111,17 @@ def _by_stem(targets: Iterable["Target | PathLike"] | PathLike) -> dict[str, "Ta
         raise InputError(f"a batch has {len(given)} targets. Give 1 to {MAX_TARGETS}.")
     shared = _shared_files([target for target in given if isinstance(target, Path)])
     chosen: dict[str, tuple[str, Any]] = {}
+    skipped = []
     for target in given:
         if isinstance(target, Path) and target.resolve() in shared:
+            skipped.append(target)
             continue
         stem = target.stem if isinstance(target, Path) else re.sub(r"[^\w+-]", "_", target.name)
         # Some file systems ignore case.
         if (other := chosen.setdefault(stem.casefold(), (stem, target))[1]) != target:
             clash = f"{other} and {target}" if isinstance(target, Path) else "two targets"
             raise InputError(f"{clash} would both be saved as {stem}.h5. Rename one.")
-    return dict(chosen.values())
+    return dict(chosen.values()), skipped
 
 
 def _expand(path: str | Path) -> list[Path]:

@@ -145,6 +145,13 @@ def notes(result: "Result", area: str) -> list[str]:
     return [f"{', '.join(noted)}: {note}." for note, noted in names.items()]
 
 
+def what_was_read(record: dict[str, Any]) -> list[str]:
+    """The sentences on one spectrum, from its record in a result's `meta`."""
+    low, high = record["range_aa"]
+    span = f"{low:.1f}–{high:.1f} Å, with a median S/N of {record['median_snr']:.3g} per pixel."
+    return [span, *record["notes"]]
+
+
 def _is_class(name: str) -> bool:
     """Such an estimate is the number of a class, and its note is the class in words."""
     return name.endswith("_class")

@@ -143,10 +143,8 @@ def _inputs(result: Result) -> Iterator[str]:
             )
     for key, read in result.meta.items():
         if key.startswith("spectrum"):
-            low, high = read["range_aa"]
             yield f"<h4>{escape(read['name'])}</h4>"
-            span = f"{low:.1f}–{high:.1f} Å, with a median S/N of {read['median_snr']:.3g} per pixel."
-            yield _list([span, *read["notes"]])
+            yield _list(layout.what_was_read(read))
 
 
 def _masks(result: Result) -> Iterator[str]:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from popsynth.spectra.reading import Reading
 
 _FLUX_TOLERANCE = 0.1
+# The numbers of our Spectrum, and of specutils'.
+_FINGERPRINTED = ("edges", "spectral_axis", "flux", "error", "uncertainty", "mask", "fwhm", "normalised")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,10 +31,13 @@ class InMemory:
 
     def __repr__(self) -> str:
         digest = hashlib.sha256()
-        parts = ("wave", "spectral_axis", "flux", "error", "uncertainty", "mask", "fwhm", "normalised")
-        for value in (getattr(self.spectrum, part, None) for part in parts):
+        values = [getattr(self.spectrum, part, None) for part in _FINGERPRINTED]
+        if lsf := getattr(self.spectrum, "lsf", None):
+            values += vars(lsf).values()
+        for value in values:
             numbers = np.asarray(getattr(value, "array", value), dtype=float)
             digest.update(numbers.tobytes() + str(getattr(value, "unit", "")).encode())
+        digest.update(str(getattr(self.spectrum, "instrument", None)).encode())
         return f"<in memory, SHA-256 {digest.hexdigest()}>"
 
 

@@ -1,7 +1,6 @@
 """The [wolf_rayet] table."""
 
 from popsynth.core.distance import MIN_HUBBLE_FLOW_REDSHIFT
-from popsynth.core.errors import InputError
 from popsynth.core.result import Result
 from popsynth.workflow.settings import Settings
 from popsynth.workflow.state import RunState
@@ -15,8 +14,6 @@ def run(settings: WolfRayetSettings, state: RunState) -> Result:
     """Measure the features that the spectra cover."""
     from popsynth.spectra.wolf_rayet import measure_wolf_rayet
 
-    if not state.continua:
-        raise InputError(f"{state.name}: [wolf_rayet] measures above the stellar fit. Add a [stars] table.")
     has_distance = state.given_distance is not None or state.redshift >= MIN_HUBBLE_FLOW_REDSHIFT
     return measure_wolf_rayet(
         state.spectra,
