@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Literal
 
+import numpy as np
 from astropy import units as u
 
 from popsynth.core.distance import luminosity_distance
@@ -105,10 +106,15 @@ def add_errors(
     """Sample around a best fit, and put everything in a Result."""
     if not best.solution.masses.any():
         raise InputError("no positive amount of starlight fits these data. Check the fluxes and the masks.")
-    model, rng = best.likelihood.library.model, random_stream(seed, "stellar errors")
+    likelihood = best.likelihood
+    model, rng = likelihood.library.model, random_stream(seed, "stellar errors")
     unneeded = unneeded_populations(best, variance_scale, rng)
     if errors == "posterior" and model.is_mixture:
         errors = "monte-carlo"
+    if not (
+        np.any(likelihood.upper > likelihood.lower) or np.ptp(likelihood.library.mass_bounds, axis=1).any()
+    ):
+        errors = "none"  # every parameter is fixed
     samples = None
     if errors == "posterior":
         samples = sample_posterior(best, variance_scale, effort, rng)
@@ -124,7 +130,7 @@ def add_errors(
         )
     histories = ", ".join(population.history for population in model.populations)
     method = (
-        f"Stellar populations ({histories}) from the {best.likelihood.library.blocks[0].bursts.name} grid, "
+        f"Stellar populations ({histories}) from the {likelihood.library.blocks[0].bursts.name} grid, "
         f"each behind its own dust screen, were fitted to the masked and binned spectra. {_METHODS[errors]}"
     )
     result.meta["stars"] |= best.problem.settings | {"errors": errors, "seed": seed, "method": method}

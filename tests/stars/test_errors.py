@@ -141,3 +141,11 @@ def test_a_recovery_test_finds_no_bias_in_a_well_measured_burst(knot):
     assert {"stars.pop1.age", "feedback.q_h"} <= set(table["name"])
     assert np.all(np.abs(table["bias"]) < 1.5 * table["scatter"])
     assert table["coverage_95"].mean() > 0.8
+
+
+def test_a_model_with_nothing_free_is_only_compared_with_the_data(knot):
+    model = StellarModel([Population(b.age, b.metallicity, b.ebv, b.mass) for b in KNOT_B])
+    result = knot.fit(knot.observe(KNOT_B)[0], "posterior", model=model)
+    assert result["stars.chi2"].best == pytest.approx(result["stars.dof"].best, rel=0.15)
+    assert result["stars.pop1.mass"].best == KNOT_B[0].mass
+    assert result["stars.pop1.mass"].low is None
