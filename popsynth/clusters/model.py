@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
+from scipy.sparse import csc_array
 
 from popsynth.core.attenuation import TAU_PER_MAG, DustLaw, dust_k
 from popsynth.core.distance import luminosity_distance, sphere_area
@@ -26,7 +27,7 @@ MAX_EBV = 5.0
 DEFAULT_AGES = (1.0, 14000.0)  # Myr
 _COLOUR_STEP = 0.07  # mag: ages are subdivided until no colour changes by more between neighbours
 _MAX_SUBDIVISIONS = 6
-_K_STEP = 0.02  # of A/E(B−V)
+_K_STEP = 0.05  # of A/E(B−V): errs by at most 0.0003 E(B−V)² mag
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,14 @@ def _age_range(grid: Grid) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class _Emitter:
-    """Stars, gas continuum or gas lines, as one band sees them."""
+    """Stars, gas continuum or gas lines, as one band sees them, binned by their attenuation.
 
-    flux: Array  # [grid age, wavelength]: what each wavelength adds to the band's F_ν, without dust
-    k: Array  # its attenuation in magnitudes per unit E(B−V) of the stars
+    Column i of `flux` [grid age, node] is what the light with A/E(B−V) = (`first` + i) × `_K_STEP` adds to
+    the band's F_ν, without dust. E(B−V) is the stars'.
+    """
+
+    flux: Array
+    first: int
 
 
 class ClusterSEDs:
@@ -163,31 +168,38 @@ class ClusterSEDs:
         )
 
     def _fluxes(self, ebv: np.ndarray) -> Array:
-        per_band = [
-            sum(part.flux @ np.exp(-TAU_PER_MAG * np.outer(part.k, ebv)) for part in parts)
-            for parts in self._emitters
-        ]
-        return self._dilution * np.stack(per_band, axis=-1)
+        """F_ν as [grid age, reddening, band]."""
+        parts = [part for band in self._emitters for part in band]
+        low = min(part.first for part in parts)
+        high = max(part.first + part.flux.shape[1] for part in parts)
+        binned = np.zeros((len(self.bands), self.grid.ages.size, high - low))
+        for total, band in zip(binned, self._emitters, strict=True):
+            for part in band:
+                total[:, part.first - low :][:, : part.flux.shape[1]] += part.flux
+        passed = np.exp(-TAU_PER_MAG * _K_STEP * np.outer(np.arange(low, high), ebv))
+        return np.moveaxis(binned @ (self._dilution * passed), 0, -1)
 
     def _at_metallicity(self, values: np.ndarray) -> Array:
         below, above, weight = self._between
         return (1 - weight) * values[below].astype(float) + weight * values[above].astype(float)
 
     def _emitter(self, gas: bool, light: Array, wave: Array, weights: Array) -> _Emitter:
-        """Neighbouring wavelengths that the dust treats alike are merged."""
+        """Each wavelength is shared between the two nodes around its attenuation."""
         lit, model = np.flatnonzero(weights > 0), self.model
         if not lit.size:
-            return _Emitter(np.zeros((len(light), 1)), np.zeros(1))
-        seen = slice(lit[0], lit[-1] + 1)
+            return _Emitter(np.zeros((len(light), 1)), 0)
         k = (
-            model.gas_ebv_ratio * dust_k(model.gas_attenuation, wave[seen])
+            model.gas_ebv_ratio * dust_k(model.gas_attenuation, wave[lit])
             if gas
-            else dust_k(model.attenuation, wave[seen])
+            else dust_k(model.attenuation, wave[lit])
         )
-        starts = np.flatnonzero(np.diff(np.floor(k / _K_STEP), prepend=np.inf))
-        flux = np.add.reduceat(light[:, seen] * weights[seen], starts, axis=1)
-        mean_k = np.add.reduceat(k, starts) / np.diff(starts, append=k.size)
-        return _Emitter(flux * model.covering_fraction if gas else flux, mean_k)
+        node, rest = np.divmod(k / _K_STEP, 1)
+        first = int(node.min())
+        shares = np.c_[1 - rest, rest] * weights[lit, None] * (model.covering_fraction if gas else 1)
+        rows = (node.astype(int) - first)[:, None] + [0, 1]
+        starts = np.r_[0, np.cumsum(2 * (weights > 0))]
+        sharing = csc_array((shares.ravel(), rows.ravel(), starts), shape=(rows.max() + 1, wave.size))
+        return _Emitter((sharing @ light.T).T, first)
 
     def _from_spectra(self) -> list[list[_Emitter]]:
         grid, stretch, metallicity = self.grid, 1 + self.redshift, self.model.metallicity
@@ -204,6 +216,8 @@ class ClusterSEDs:
                 )
             q_h = self.tabulated("q_h", grid.ages)
             gas, lines = nebular_continuum(metallicity, q_h), nebular_lines(grid.ages, metallicity, q_h)
+
+        stars, gas = np.asfortranarray(stars), gas and (gas[0], np.asfortranarray(gas[1]))  # as folded
 
         def emitters(band: Filter) -> Iterator[_Emitter]:
             weights = band.weights((stretch * edges[:-1], stretch * edges[1:]))
