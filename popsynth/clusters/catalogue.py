@@ -10,7 +10,8 @@ import numpy as np
 from astropy import units as u
 from astropy.table import Table
 
-from popsynth.clusters.legus import NOT_DETECTED, is_legus, name_legus_columns
+from popsynth.clusters.columns import error_column, marked_numbers
+from popsynth.clusters.legus import CLUSTER_CLASSES, NOT_DETECTED, is_legus, name_legus_columns
 from popsynth.clusters.model import milky_way_extinction
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.files import PathLike
@@ -22,6 +23,7 @@ MAX_CLUSTERS = 2_000_000
 MAX_BANDS = 40
 LIMIT_SIGMA = 3.0  # every upper limit is of this many standard deviations
 MAG_PER_RELATIVE_ERROR = 1.0857
+_SENTINEL_SIGMA = 10.0  # a flux further below zero is a sentinel such as −99
 _REAL_MAGNITUDES = (0.0, 40.0)  # outside are only sentinels: 44.444, 66.666, 99, −999 and the like
 _LOOKS_LIKE_BAND = re.compile(r"(\w+_)?f\d{3,4}(w|m|n|lp)")
 
@@ -69,8 +71,8 @@ def read_catalogue(
     """Read a text, CSV, ECSV, FITS or native LEGUS catalogue, with columns <filter> and <filter>_err.
 
     `system` is "ab" or "vega"; columns in AB magnitudes or flux densities by their unit need none. `filters`
-    lists the bands to use, or maps columns to bands. An upper limit is a <filter>_limit column, a magnitude
-    with a negative error, or, for the non-detections of a whole band, an entry in `limits`.
+    lists the bands to use, or maps columns to bands. An upper limit is a <filter>_limit column, a cell like
+    >25.3, a magnitude with a negative error, or, for a whole band's non-detections, an entry in `limits`.
     """
     if system not in (None, "ab", "vega"):
         raise InputError(unknown_name("magnitude system", str(system), ("ab", "vega")))
@@ -90,7 +92,7 @@ def read_catalogue(
     if unknown := given.keys() - map(column_key, columns):
         raise InputError(f"{path}: limits: {unknown_name('band', unknown.pop(), columns)}")
 
-    photometry = []
+    photometry, without_limit = [], 0
     for column, band in columns.items():
         mags, errors, upper, undetected = _read_band(table, column, band, system)
         if column_key(column) in given:
@@ -99,6 +101,7 @@ def read_catalogue(
             )
         elif legus:
             upper[numbers(table, column) == NOT_DETECTED] = _typical_limit(mags, errors)
+        without_limit += np.sum(undetected & np.isnan(upper))
         extinction = milky_way_extinction(band, ebv_mw)
         photometry.append([mags - extinction, np.hypot(errors, error_floor), upper - extinction])
         table.remove_columns(
@@ -106,7 +109,9 @@ def read_catalogue(
         )
     meta = {"system": system, "ebv_mw": ebv_mw, "error_floor": error_floor, "readme": readme and str(readme)}
     magnitudes, errors, upper = np.transpose(photometry, (1, 2, 0))
-    return Catalogue(tuple(columns.values()), magnitudes, errors, upper, table, meta)
+    flags = _unused_flags(without_limit, int(np.sum(errors == 0)))
+    survey = {"cluster_classes": CLUSTER_CLASSES} if legus else {}
+    return Catalogue(tuple(columns.values()), magnitudes, errors, upper, table, meta | survey, flags)
 
 
 def _band_columns(
@@ -118,7 +123,7 @@ def _band_columns(
         filters = {
             key: key
             for key in names
-            if builtin_name(key) or (_LOOKS_LIKE_BAND.fullmatch(key) and f"{key}_err" in names)
+            if builtin_name(key) or (_LOOKS_LIKE_BAND.fullmatch(key) and error_column(key, names))
         }
     try:
         if isinstance(filters, Mapping):
@@ -134,6 +139,8 @@ def _band_columns(
             "columns like wfc3_uvis_f275w and wfc3_uvis_f275w_err, or map them to bands in `filters`."
         )
     for key in bands:
+        if errors := error_column(key, names):
+            names[f"{key}_err"] = names[errors]
         for name in (key, f"{key}_err", f"{key}_limit"):
             if name in names:
                 table.rename_column(names[name], name)
@@ -149,26 +156,32 @@ def _read_band(
 ) -> tuple[Array, Array, Array, np.ndarray]:
     """AB magnitudes, errors and limits, and which rows were observed without a detection."""
     path, unit = table.meta["path"], table[column].unit
-    values, errors = numbers(table, column), numbers(table, f"{column}_err")
+    (values, marked), errors = marked_numbers(table, column), numbers(table, f"{column}_err")
     upper = numbers(table, f"{column}_limit") if f"{column}_limit" in table.colnames else values * np.nan
+    is_flux = unit is not None and not isinstance(unit, u.MagUnit) and unit.is_equivalent(u.Jy)
     if np.all(np.isin(upper, (0, 1)) | np.isnan(upper)):  # a column of flags
-        upper = np.where(upper == 1, values, np.nan)
-        values = np.where(np.isnan(upper), values, np.nan)
+        marked, upper = marked | (upper == 1), values * np.nan
+    elif is_flux:
+        upper = upper * _flux_scale(table, f"{column}_limit", unit)
+    values, upper = np.where(marked, np.nan, values), np.where(marked, values, upper)
 
-    if unit is not None and not isinstance(unit, u.MagUnit) and unit.is_equivalent(u.Jy):
-        errors = errors * (table[f"{column}_err"].unit or unit).to(unit)
-        upper = np.where((values <= 0) & (errors > 0), LIMIT_SIGMA * errors, upper)
-        values, upper = (np.where(x > 0, x, np.nan) for x in (values, upper))
+    if is_flux:
+        errors = errors * _flux_scale(table, f"{column}_err", unit)
+        noise = (errors > 0) & (values < errors) & (values > -_SENTINEL_SIGMA * errors)
+        upper = np.where(noise, LIMIT_SIGMA * errors, upper)
+        values, upper = (np.where(x > 0, x, np.nan) for x in (np.where(noise, np.nan, values), upper))
         errors = np.where(errors < 0, -1, MAG_PER_RELATIVE_ERROR * errors / values)
         values, upper = ((x * unit).to_value(u.ABmag) for x in (values, upper))
         offset = 0.0
-    elif unit not in (None, u.one, u.mag, u.ABmag):
-        raise InputError(f"{path}: {column} is in {unit}. Give AB or Vega magnitudes, or a unit such as uJy.")
-    elif unit == u.ABmag:
-        offset = 0.0
-    elif system is None:
-        raise InputError(f'{path}: does not say its magnitude system. Set system = "ab" or "vega".')
     else:
+        if unit not in (None, u.one, u.mag):
+            system = re.sub(r"mag|\W|_", "", str(unit).lower())  # as in mag(AB) and VEGAMAG
+            if system not in ("ab", "vega"):
+                raise InputError(
+                    f"{path}: {column} is in {unit}. Give AB or Vega magnitudes, or a unit such as uJy."
+                )
+        if system is None:
+            raise InputError(f'{path}: does not say its magnitude system. Set system = "ab" or "vega".')
         offset = band.vega_to_ab if system == "vega" else 0.0
 
     plain = values[(np.abs(values) < _REAL_MAGNITUDES[1]) & ~np.isin(values, (0, -1, -9, -9.99, -9.999))]
@@ -182,6 +195,29 @@ def _read_band(
     detected = real & (errors >= 0) & (errors < 9)
     mags, errors = (np.where(detected, x, np.nan) for x in (values, errors))
     return mags + offset, errors, np.where(detected, np.nan, upper + offset), (values >= 90) & (values < 100)
+
+
+def _flux_scale(table: Table, name: str, unit: u.UnitBase) -> float:
+    """What turns a column of errors or limits into the `unit` of its fluxes."""
+    own = table[name].unit or unit
+    if isinstance(own, u.MagUnit) or not own.is_equivalent(unit):
+        raise InputError(f"{table.meta['path']}: {name} is in {own}, beside fluxes. Give it in {unit}.")
+    return own.to(unit)
+
+
+def _unused_flags(without_limit: int, without_error: int) -> dict[str, str]:
+    flags = {}
+    if without_limit:
+        flags["clusters.no_limits"] = (
+            f"{without_limit} non-detections (magnitude 99) have no limit, so they count as not observed. "
+            "Give their bands' 3σ depths in `limits`."
+        )
+    if without_error:
+        flags["clusters.zero_errors"] = (
+            f"{without_error} magnitudes have an error of zero, so they count as not observed. If that is "
+            "rounding, set error_floor."
+        )
+    return flags
 
 
 def _typical_limit(mags: Array, errors: Array) -> float:

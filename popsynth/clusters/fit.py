@@ -85,6 +85,8 @@ def fit_clusters(
         )
         _add(table, name, Column(_spread(values, fitted), unit=unit))
     _add(table, "fitted", fitted)
+    accepted, class_flags = _accepted(catalogue, selection, members == "")
+    _add(table, "counted", fitted & accepted)
     _add(table, "reason", np.array(reasons.tolist()))
     best_light = magnitudes.reshape(-1, len(seds.bands))[found.cells[:, 0]] - 2.5 * found.log_mass[:, :1]
     arrays = {
@@ -98,7 +100,7 @@ def fit_clusters(
         },
         "pivots": [band.pivot for band in seds.bands] * u.AA,
         "best_magnitudes": _spread(best_light, fitted),
-        "members": members == "",
+        "members": accepted,
         **{f"data/{name}": values for name, values in vars(data).items()},
     }
     return Result(
@@ -106,7 +108,7 @@ def fit_clusters(
         {f"clusters/{name}": values for name, values in arrays.items()},
         {"clusters/table": table},
         {"clusters": _describe(seds, catalogue, selection, magnification, stochastic_mass)},
-        catalogue.flags | _flags(columns, seds, len(catalogue)),
+        catalogue.flags | class_flags | _flags(columns, seds, len(catalogue)),
     )
 
 
@@ -151,6 +153,21 @@ def _membership(catalogue: Catalogue, selection: Selection) -> np.ndarray:
         kept = np.isin([_label(x) for x in labels], [_label(x) for x in selection.classes])
         reasons[~kept[inverse]] = "class not selected"
     return reasons
+
+
+def _accepted(
+    catalogue: Catalogue, selection: Selection, members: np.ndarray
+) -> tuple[np.ndarray, dict[str, str]]:
+    """The rows that distributions and sums take. By default a survey's rejects are fitted, but not taken."""
+    classes = catalogue.meta.get("cluster_classes")
+    if not classes or selection.classes is not None:
+        return members, {}
+    if "class" in catalogue.table.colnames:
+        members = members & np.isin(catalogue.table["class"], classes)
+        flag = f"Distributions and sums take only classes {list(classes)} (column counted)."
+    else:
+        flag = "Distributions and sums take every row, stars and artefacts too. Set class_column and classes."
+    return members, {"clusters.classes": flag}
 
 
 def _label(value: Any) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 
+from popsynth.clusters.columns import sky_positions
 from popsynth.clusters.fit import stored_search
 from popsynth.core.errors import InputError
 from popsynth.core.estimate import Estimate, derive
 from popsynth.core.result import Result
 from popsynth.core.seeds import random_stream
-from popsynth.core.tables import numbers
 from popsynth.core.units import Array, value_in
 from popsynth.models import FEEDBACK_UNITS
 from popsynth.models.imf import mass_conversion
@@ -50,7 +50,7 @@ def sum_clusters(
         float(value_in(max_age, u.Myr, "max_age")),
     )
     table["in_knot"] = separations(result, knot) <= knot.arcsec(result) if knot else True
-    rows = np.flatnonzero(table["in_knot"] & table["fitted"])
+    rows = np.flatnonzero(table["in_knot"] & table["counted"])
     ages = result.arrays["clusters/model/ages"].to_value(u.Myr)
     formed = _mass_by_age(result, rows, seed) * (ages < cut)  # [best fit and draws, age]
     if not rows.size:
@@ -96,13 +96,11 @@ def separations(result: Result, knot: Knot) -> Array:
     """Of each row from the knot's centre, in arcsec."""
     from astropy.coordinates import angular_separation
 
-    table = result.tables["clusters/table"]
-    if not {"ra", "dec"} <= set(table.colnames):
+    if not (sky := sky_positions(result.tables["clusters/table"])):
         raise InputError(
             "the clusters have no ra and dec, so none can be placed in the knot. Add those columns."
         )
-    ra, dec = (numbers(table, name) * (table[name].unit or u.deg) for name in ("ra", "dec"))
-    return angular_separation(ra, dec, knot.ra, knot.dec).to_value(u.arcsec)
+    return angular_separation(*sky, knot.ra, knot.dec).to_value(u.arcsec)
 
 
 def _mass_by_age(result: Result, rows: np.ndarray, seed: int) -> Array:

@@ -12,6 +12,7 @@ from popsynth.core.tables import column_key
 from popsynth.models.filters import FilterLike, load_filter
 
 NOT_DETECTED = 99.999  # 66.666 is outside the image, and 44.444 has no aperture correction
+CLUSTER_CLASSES = (1, 2, 3)  # 0 was not inspected; 4 is a star, a galaxy or an artefact
 _BANDS = 5
 _FITTED = {"age": u.yr, "mass": u.Msun, "ebv": u.mag}
 _NO_RESIDUAL = 200

@@ -33,7 +33,7 @@ def light_fractions(
     any of the dereddened `spectra` that covers them. Errors are those of the clusters' photometry alone.
     """
     meta, radius, offsets = result.meta["clusters"], knot.arcsec(result), separations(result, knot)
-    rows = np.array(result.tables["clusters/table"]["fitted"]) & (offsets <= radius)
+    rows = np.array(result.tables["clusters/table"]["counted"]) & (offsets <= radius)
     mags, weights, best = (
         result.arrays[f"clusters/{name}"][rows]
         for name in ("data/magnitudes", "data/weights", "best_magnitudes")

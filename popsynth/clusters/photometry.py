@@ -11,6 +11,7 @@ from astropy.table import Table, vstack
 from popsynth.clusters import apertures
 from popsynth.clusters.apertures import Aperture
 from popsynth.clusters.catalogue import LIMIT_SIGMA, MAG_PER_RELATIVE_ERROR, MAX_BANDS, Catalogue
+from popsynth.clusters.columns import sky_positions
 from popsynth.clusters.corrections import Correction, Sources, aperture_corrections
 from popsynth.clusters.detection import detect, misalignment
 from popsynth.clusters.images import Image
@@ -197,10 +198,10 @@ def _positions(reference: Image, options: Photometry, given: PathLike | Table | 
 
 def _given_positions(reference: Image, table: Table) -> Table:
     path = table.meta.get("path", "positions")
-    if reference.wcs and {"ra", "dec"} <= set(table.colnames):
+    if reference.wcs and (sky := sky_positions(table)):
         from astropy.coordinates import SkyCoord
 
-        ra, dec = (numbers(table, name) * (table[name].unit or u.deg) for name in ("ra", "dec"))
+        ra, dec = sky
         x, y = reference.wcs.world_to_pixel(SkyCoord(ra, np.where(abs(dec) <= 90 * u.deg, dec, np.nan)))
     else:
         x, y = numbers(table, "x"), numbers(table, "y")

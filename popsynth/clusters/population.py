@@ -25,6 +25,7 @@ from popsynth.models.filters import builtin_name
 
 LIGHTEST_CLUSTER = 100.0  # M☉: the mass function is extended down to this for the formation rate
 _MARGIN = 0.5  # mag: counts have already fallen short of a power law at their peak
+_COLOUR_PERCENTILE = 16
 _OLDEST = 200.0  # Myr, by default
 
 
@@ -52,10 +53,10 @@ def describe_population(
         if np.sum(mags < limit) >= MIN_CLUSTERS:
             found |= fit_luminosity_function(mags, limit, band, seed)
 
-    ages, masses, ebv = (np.array(table[name][table["fitted"]]) for name in ("age", "mass", "ebv"))
+    ages, masses, ebv = (np.array(table[name][table["counted"]]) for name in ("age", "mass", "ebv"))
     axis = result.arrays["clusters/model/ages"].to_value(u.Myr)
     start, end = value_in(efficiency_age, u.Myr, "efficiency_age")
-    oldest = max(min(_OLDEST, np.percentile(ages, 90)), end)
+    oldest = max(min(_OLDEST, np.percentile(ages, 90) if ages.size else 0), end)
     if max_age is not None:
         oldest = float(value_in(max_age, u.Myr, "max_age"))
     young = ages <= oldest
@@ -112,8 +113,9 @@ def _reference(result: Result) -> int:
 def _magnitude_limits(result: Result, given: Mapping[str, float]) -> tuple[Array, Array]:
     """Per band: where its counts are complete, and how faint a cluster found elsewhere is still measured.
 
-    The first is short of the counts' peak, and of the artificial clusters' 90% limit. The second is short of
-    where errors reach the selection's. The user's limit replaces both.
+    The first is short of the counts' peak, of the artificial clusters' 90% limit, and of where clusters fade
+    from the band that was searched. The second is short of where errors reach the selection's. The user's
+    limit replaces both.
     """
     meta, reference = result.meta["clusters"], _reference(result)
     limits, depths = np.full((2, len(meta["bands"])), np.nan)
@@ -126,11 +128,27 @@ def _magnitude_limits(result: Result, given: Mapping[str, float]) -> tuple[Array
     if "clusters.completeness.limit_90" in result:
         limits[reference] = np.fmin(limits[reference], result["clusters.completeness.limit_90"].best)
     depths[reference] = limits[reference]
+    chosen = np.zeros(limits.size, bool)
     for band, limit in given.items():
         if (name := builtin_name(band) or band) not in meta["bands"]:
             raise InputError(f"magnitude_limits: {unknown_name('band', band, meta['bands'])}")
-        limits[meta["bands"].index(name)] = depths[meta["bands"].index(name)] = limit
-    return limits, depths
+        index = meta["bands"].index(name)
+        limits[index], depths[index], chosen[index] = limit, limit, True
+    found_at_all = limits[reference] + _lowest_colours(result, reference, limits[reference])
+    return np.where(chosen, limits, np.fmin(limits, found_at_all)), depths
+
+
+def _lowest_colours(result: Result, reference: int, limit: float) -> Array:
+    """Per band, a low percentile of its magnitude less the reference's, among the clusters within `limit`."""
+    mags, weights = (result.arrays[f"clusters/data/{name}"] for name in ("magnitudes", "weights"))
+    bright = result.arrays["clusters/members"] & (weights[:, reference] > 0) & (mags[:, reference] < limit)
+    colours = mags[bright] - mags[bright, reference, None]
+    return np.array(
+        [
+            np.percentile(colour[seen], _COLOUR_PERCENTILE) if seen.any() else np.nan
+            for colour, seen in zip(colours.T, weights[bright].T > 0, strict=True)
+        ]
+    )
 
 
 def _mass_limits(result: Result, limits: Array, ebv: float) -> Array:

@@ -24,7 +24,7 @@ def figures(result: Result) -> dict[str, Figure]:
     table = result.tables["clusters/table"]
     drawn = {
         "clusters_age_mass": _age_and_mass(result),
-        "clusters_sed": sed_figure(result, int(np.nanargmax(table["mass"]))),
+        "clusters_sed": sed_figure(result, int(np.nanargmax(table["mass"] * table["counted"]))),
     }
     numeric = {column.name for column in table.itercols() if column.dtype.kind in "fiu"}
     if axes := next((pair for pair in (("x", "y"), ("ra", "dec")) if numeric.issuperset(pair)), None):
@@ -47,7 +47,7 @@ def sed_figure(result: Result, row: int) -> Figure:
     title = f"Row {row}: not fitted ({cluster['reason']})"
     if cluster["fitted"]:
         title = (
-            f"Row {row}: {cluster['age']:.3g} Myr, E(B−V) = {cluster['ebv']:.2f}, "
+            f"Row {row}: {cluster['age']:.4g} Myr, E(B−V) = {cluster['ebv']:.2f}, "
             f"{cluster['mass']:.2g} M☉ formed, χ² = {cluster['chi2']:.1f}"
         )
     figure = new_figure(7, 4.8, title)
@@ -73,7 +73,7 @@ def sed_figure(result: Result, row: int) -> Figure:
 
 def _fitted(result: Result) -> Any:
     table = result.tables["clusters/table"]
-    return table[table["fitted"]]
+    return table[table["counted" if table["counted"].any() else "fitted"]]
 
 
 def _log_histogram(axis: Any, values: Any, **style: Any) -> None:

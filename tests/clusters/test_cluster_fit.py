@@ -178,3 +178,19 @@ def test_fixed_parameters_lensing_and_flags():
     assert table["catalogue_mass"].tolist() == [1, 2]
     with pytest.raises(InputError, match="outside the grid"):
         fitted(catalogue, model=ClusterModel(metallicity=0.04))
+
+
+def test_legus_rejects_are_fitted_but_not_counted_as_clusters(data):
+    catalogue = read_catalogue(next((data / "clusters").glob("*ngc628*.gz")))
+    default, chosen = (
+        fit_clusters(catalogue, 9.9 * u.Mpc, selection=Selection(classes=classes))
+        for classes in (None, (1, 2, 3))
+    )
+    table = default.tables["clusters/table"]
+    assert table["fitted"][table["class"] == 4].sum() > 400
+    assert set(table["class"][table["counted"]]) == {1, 2, 3}
+    for step, name in (
+        (clusters.sum_clusters, "clusters.feedback.q_h"),
+        (clusters.describe_population, "clusters.mass_function.slope"),
+    ):
+        assert step(default)[name].best == pytest.approx(step(chosen)[name].best)

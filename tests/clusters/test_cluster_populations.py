@@ -169,3 +169,14 @@ def test_the_documented_catalogue_table(tmp_path):
     (tmp_path / "t.toml").write_text(text + "photometry = {radius = 3}")
     with pytest.raises(InputError, match="does not apply to a catalogue"):
         popsynth.run(tmp_path / "t.toml")
+
+
+def test_a_sample_selected_in_v_gives_the_true_slope_in_the_ultraviolet():
+    bands = ("wfc3_uvis_f275w", "wfc3_uvis_f336w", "acs_wfc_f435w", "acs_wfc_f555w", "acs_wfc_f814w")
+    truth = clusters.draw_clusters(150_000, mass=(1e4, 1e12) * u.Msun)
+    truth["age"] = np.random.default_rng(0).uniform(1, 3000, len(truth)) * u.Myr
+    table = clusters.simulate_catalogue(truth, *HARO11, bands=bands).to_table()
+    catalogue = clusters.read_catalogue(table[table["acs_wfc_f555w"] < 24.2])
+    found = clusters.describe_population(clusters.fit_clusters(catalogue, *HARO11), min_mass=1e13 * u.Msun)
+    for band in bands:  # colours that do not depend on mass leave the mass function's slope
+        assert holds(found[f"clusters.luminosity_function.{band}.slope"], -2), band

@@ -120,7 +120,9 @@ class ClustersSettings(Settings):
     )
     min_bands: int = Field(4, ge=3, description="The detections that a row needs.")
     required_bands: tuple[str, ...] = Field((), description="Bands in which a row must be detected.")
-    classes: tuple[float | str, ...] | None = Field(None, description="The classes to fit. Default: all.")
+    classes: tuple[float | str, ...] | None = Field(
+        None, description="The classes to fit. Default: all, of which LEGUS's 1–3 count as clusters."
+    )
     class_column: str = Field("class", description="The column that holds them.")
     min_concentration: float | None = Field(None, description="The lowest concentration index to fit.")
 
@@ -170,6 +172,7 @@ class ClustersSettings(Settings):
 def run(settings: ClustersSettings, state: RunState) -> Result:
     """Measure or read the photometry, fit it, and describe the population and the knot."""
     from popsynth import clusters
+    from popsynth.models.filters import builtin_name
 
     images = _images(settings)
     catalogue, result = _measure(settings, images, state) if images else (_read(settings, state), Result())
@@ -197,7 +200,8 @@ def run(settings: ClustersSettings, state: RunState) -> Result:
             min_mass=sample.min_mass and sample.min_mass * u.Msun,
             max_age=sample.max_age and sample.max_age * u.Myr,
             magnitude_limits={
-                band: mag + offsets.get(band.lower(), 0) for band, mag in sample.magnitude_limits.items()
+                band: mag + offsets.get(builtin_name(band) or band, 0)
+                for band, mag in sample.magnitude_limits.items()
             },
             sfr=sample.sfr,
             efficiency_age=sample.efficiency_age * u.Myr,
