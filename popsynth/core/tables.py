@@ -1,10 +1,13 @@
-"""The one reader of users' tables: text, CSV, ECSV and FITS, compressed or not."""
+"""The one reader of users' tables: text, CSV, ECSV, FITS and the archives' formats, compressed or not."""
 
+import codecs
 import csv
+import io
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,13 @@ from popsynth.core.unit_names import parse_unit
 from popsynth.core.units import Array
 
 MAX_BYTES = 250_000_000  # of a table, uncompressed
+_HEAD = 20_000  # characters in which a format shows itself
+# The text formats that astropy reads.
+_SIGNATURES = {
+    "ascii.ecsv": r"\A\s*# %ECSV",
+    "ascii.mrt": r"(?m)^Byte-by-byte Description of file",
+    "ascii.ipac": r"(?m)^\|\s*(double|float|real|int|long|char)\s*\|",
+}
 
 
 def read_table(path: PathLike, hdu: int | str | None = None, is_header: HeaderTest | None = None) -> Table:
@@ -43,13 +53,14 @@ def read_table(path: PathLike, hdu: int | str | None = None, is_header: HeaderTe
     check_size(Path(path).stat().st_size, path)
     content = _first_bytes(path, MAX_BYTES + 1)
     check_size(len(content), path)
-    if b"\0" in content:
-        raise InputError(f"{path}: is cut off, or neither FITS nor UTF-8 text. Save it again, in UTF-8.")
-    text = content.decode("utf-8-sig", errors="replace")
-    with reading(path):
-        if text.lstrip().startswith("# %ECSV"):
-            lines = [line for line in text.splitlines() if line.strip()]
-            return _tidied(Table.read(lines, format="ascii.ecsv"), path)
+    text = _decoded(content, path)
+    with reading(path), warnings.catch_warnings(action="ignore", category=AstropyWarning):
+        if "<VOTABLE" in text[:_HEAD]:
+            return _tidied(Table.read(io.BytesIO(content), format="votable", use_names_over_ids=True), path)
+        for format, signature in _SIGNATURES.items():
+            if re.search(signature, text[:_HEAD]):
+                lines = [line for line in text.splitlines() if line.strip()]
+                return _tidied(Table.read(lines, format=format), path)
         return _tidied(parse_text_table(text, str(path), is_header), path)
 
 
@@ -125,6 +136,21 @@ def check_size(size: int, path: PathLike) -> None:
     """Refuse data of more than `MAX_BYTES`."""
     if size > MAX_BYTES:
         raise InputError(f"{path}: holds over {MAX_BYTES // 10**6} MB of data. Give only the part you need.")
+
+
+def _decoded(content: bytes, path: PathLike) -> str:
+    """Excel and PowerShell also save UTF-16 and the older encodings of Windows and the Mac."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with reading(path):
+            return content.decode("utf-16")
+    if b"\0" in content:
+        raise InputError(
+            f"{path}: is cut off, or neither FITS nor text. Save it as FITS, or as CSV in UTF-8."
+        )
+    for encoding in ("utf-8-sig", "cp1252"):
+        with suppress(UnicodeDecodeError):
+            return content.decode(encoding)
+    return content.decode("mac_roman")
 
 
 def _first_bytes(path: PathLike, count: int) -> bytes:

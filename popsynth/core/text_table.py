@@ -17,6 +17,8 @@ Line = tuple[int, str]  # its number in the file, and its text
 HeaderTest = Callable[[list[str]], bool]  # whether these are the column names that the caller expects
 
 _COMMENT_MARKS = "#%!\\`"
+# IDL's ";" where it separates nothing, "//", and the cards of a FITS header
+_OTHER_COMMENT = re.compile(r"^\s*(?:;+(?=[^;]*$)|//)|^(?=[A-Z][\w -]{7}= |END\s*$|HISTORY |COMMENT )")
 _RULE = ' \t,;|"-=+*_:'  # a line of only these is empty or decoration
 _MISSING = {"", "-", "--", "...", "na", "n/a", "#n/a", "null", "none", "indef"}
 _NUMBER = r"[-+−]?(?:(?:\d[\d.,]*|\.\d+)(?:[ed][-+−]?\d+)?|nan|inf(?:inity)?)"
@@ -39,7 +41,7 @@ def parse_text_table(text: str, name: str, is_header: HeaderTest | None = None) 
     is_row = np.ones(len(lines), bool)
     comments: list[Line] = []
     for index in [i for i, line in enumerate(lines) if not "0" <= line.lstrip() < ":"]:  # no digit first
-        content = lines[index].lstrip(_RULE)
+        content = _OTHER_COMMENT.sub("#", lines[index]).lstrip(_RULE)
         is_row[index] = content[:1] not in _COMMENT_MARKS or content.startswith("#N/A")
         if not is_row[index] and content.strip(_RULE + _COMMENT_MARKS):
             comments.append((index + 1, content.lstrip(_COMMENT_MARKS).strip()))
@@ -53,6 +55,7 @@ def parse_text_table(text: str, name: str, is_header: HeaderTest | None = None) 
     columns = []
     for index, values in enumerate(_values(rows[start:], row_numbers[start:], separator, len(pattern), name)):
         label, unit = header[index] if header else ("", "")
+        unit = "" if unit.isdigit() else unit  # journals number their columns: "flux (2)"
         if label or values.dtype.kind != "f" or not np.isnan(values).all():
             columns.append(Column(values, label or f"col{index + 1}", unit=parse_unit(unit), copy=False))
     if repeated := [label for label, count in Counter(c.name for c in columns).items() if count > 1]:
@@ -147,7 +150,9 @@ def _header_cells(line: str, separator: str | None, width: int) -> list[str] | N
     for text, mark in (*((line, mark) for mark in (separator, "\t", ",", None)), (spaced, "\t")):
         cells = _cells(text, mark)
         if len(cells) >= width and not any(cells[width:]):
-            prose = any(_IS_NUMBER(cell) or cell.endswith((":", "=")) for cell in cells)
+            prose = any(
+                _IS_NUMBER(cell) or cell.endswith(":") or "=" in (cell[:1], cell[-1:]) for cell in cells
+            )
             return None if prose else cells[:width]
         if mark == separator and len(cells) > 1 and separator not in (None, "\t"):
             break

@@ -10,13 +10,14 @@ from astropy.table import Table
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.tables import column_key, numbers
 from popsynth.core.unit_names import parse_unit
-from popsynth.core.units import Array, Mask
+from popsynth.core.units import FLAM, Array, Mask
+from popsynth.spectra.comments import flux_unit_in, frame_in, medium_in, wave_unit_in
 from popsynth.spectra.noise import local_scatter
 from popsynth.spectra.stored import ERROR_POWERS, ReadOptions, Stored, typical
 
 # Patterns for a name without its separators, qualifiers and unit.
-_FLUX = r"(flux(density)?|f(lux)?(lam(bda)?|nu)|fl?|spec(trum)?)"
-_ERROR = r"(e|err(ors?|s)?|1?sig(ma)?|unc(ert(ainty)?)?|noise|std(d?ev)?|rms)"
+_FLUX = r"(flux(density)?|f(lux)?(lam(bda)?|λ|nu|ν)|fl?|spec(trum)?)"
+_ERROR = r"(e|(stat)?err(ors?|s)?|1?(sig(ma)?|σ)|unc(ert(ainty)?)?|noise|std(d?ev)?|rms)"
 ROLES = {
     "wavelength": r"wave?(len(gths?)?)?|awav|wv?l|w|lam(bda)?|λ|spectralaxis|freq(uency)?",
     "log_wavelength": r"log(10)?(lam(bda)?|wave(length)?)",
@@ -40,10 +41,10 @@ _QUALIFIERS = {
     "normalised": "normalised",
     "normalized": "normalised",
 }
+_QUALIFIER = re.compile(rf"\b(?:{'|'.join(_QUALIFIERS)}|frame|cgs)\b", re.I)
 _UNIT_SUFFIX = re.compile(r"a|aa|å|ang|angstroms?|nm|[uµμ]m|microns?|hz|[nuµμm]?jy")
-_REST_FRAME = re.compile(r"\brest([- ]?frame\b| wave)", re.I)
+_FLAM_SUFFIX = re.compile(r"_ergs?_(s_cm2|cm2_s)_(a|aa|ang|angstrom)$")
 _FLAG_ROLES = ("dq", "mask", "good")
-_STATED_UNIT = r"(?:{0}\w*[ _]units?|units?[ _]{0}\w*)\s*[:=]\s*(.+)|^{0}\w*(?: is| are)? in ([^,;]+)"
 
 
 @dataclass
@@ -76,12 +77,12 @@ def from_table(table: Table, options: ReadOptions) -> list[Stored]:
             f"{name}: its wavelength, flux and error columns differ in shape. Give one spectrum."
         )
     comments = [str(line) for line in table.meta["comments"]]
-    flux_unit = flux.unit or _unit_in_comments(comments, "flux")
-    if flux_unit is None and re.search("f_?nu", flux.name):
+    flux_unit = flux.unit or flux_unit_in(comments)
+    if flux_unit is None and re.search("f_?(nu|ν)", flux.name):
         flux_unit = u.UnrecognizedUnit("F_nu")
     frame = min(wave.qualifiers & {"observed", "rest"}, default=None)
-    if not (frame or options.frame):
-        _refuse_hinted_rest_frame(comments, name)
+    if not (frame or options.frame or options.redshift == 0):
+        frame = frame_in(comments, name)
     pieces = []
     for index in range(len(values["flux"])):
         row = {role: array[index] for role, array in values.items()}
@@ -89,12 +90,12 @@ def from_table(table: Table, options: ReadOptions) -> list[Stored]:
             waves = row["wavelength"] if "wavelength" in row else 10 ** row["log_wavelength"]
         stored = Stored(
             name,
-            waves,
+            np.where(waves == 0, np.nan, waves),  # rows of padding
             row["flux"],
-            wave_unit=wave.unit or _unit_in_comments(comments, "wave"),
+            wave_unit=wave.unit or wave_unit_in(comments),
             flux_unit=flux_unit or (u.one if "normalised" in flux.qualifiers else None),
             medium=min(wave.qualifiers & {"air", "vacuum"}, default=None),
-            customary_medium=_medium_in_comments(comments),
+            customary_medium=medium_in(comments),
             frame=frame,
         )
         _add_errors(stored, row, columns, by_position)
@@ -114,11 +115,14 @@ def from_table(table: Table, options: ReadOptions) -> list[Stored]:
 
 def _describe(name: str, unit: u.UnitBase | None = None) -> tuple[str | None, _Column]:
     """The role that a column's name gives it."""
-    words = re.findall(r"[^\W_]+", re.sub(r"^(rest|obs)(?=w|lam)", r"\1_", name.lower()))
-    if isinstance(unit, u.UnrecognizedUnit) and str(unit).lower() in _QUALIFIERS:  # "wavelength (air)"
-        words, unit = [*words, str(unit).lower()], None
+    plain, spelled_out = _FLAM_SUFFIX.subn("", re.sub(r"^(rest|obs)(?=w|lam)", r"\1_", name.lower()))
+    words = re.findall(r"[^\W_]+", plain)
+    if isinstance(unit, u.UnrecognizedUnit):  # "wavelength (Å, rest frame)"
+        words += _QUALIFIER.findall(str(unit).lower())
+        unit = parse_unit(_QUALIFIER.sub("", str(unit)).strip(" ,;-"))
+    unit = unit or (FLAM if spelled_out else None)
     qualifiers = {_QUALIFIERS[word] for word in words if word in _QUALIFIERS}
-    words = [word for word in words if word not in _QUALIFIERS]
+    words = [word for word in words if not _QUALIFIER.fullmatch(word)]
     if len(words) > 1 and _UNIT_SUFFIX.fullmatch(words[-1]):
         suffix = words.pop()
         unit = unit or parse_unit(suffix)
@@ -145,8 +149,13 @@ def _find_columns(table: Table, options: ReadOptions) -> tuple[dict[str, _Column
     prose = table.meta.get("names_from_comment") and len(named) < 2  # such as "# spectrum of Haro11"
     by_position = bool(unnamed or (prose and "flux" not in chosen))
     if by_position:
+        for kind, column in described:
+            if kind is None and isinstance(column.unit, u.UnrecognizedUnit):  # "# Haro11 (COS) knot C"
+                column.unit = None
         roles = ["wavelength", "flux", "error"]
-        if len(described) == 4 and np.all(np.nan_to_num(numbers(table, table.colnames[3])) % 1 == 0):
+        if len(described) > 2 and _counts_rows(table):
+            del described[0]
+        if len(described) == 4 and np.all(np.nan_to_num(numbers(table, table.colnames[-1])) % 1 == 0):
             roles.append("mask")
         described = [(role, column) for role, (_, column) in zip(roles, described, strict=False)]
     taken = {column.name for column in chosen.values()}
@@ -168,6 +177,13 @@ def _find_columns(table: Table, options: ReadOptions) -> tuple[dict[str, _Column
     return chosen, by_position and not options.columns.keys() & {"error", "variance", "ivar"}
 
 
+def _counts_rows(table: Table) -> bool:
+    """Whether the first column is an index from 0 or 1, which in a long file would pass for ångströms."""
+    first = numbers(table, table.colnames[0])
+    first = first[np.isfinite(first)]
+    return any(np.array_equal(first, np.arange(first.size) + start) for start in (0, 1))
+
+
 def _best(found: list[_Column], role: str, name: str) -> _Column:
     """Of several columns for one role, the plainly named, or the one neither rest-frame nor normalised."""
     plain = [column for column in found if column.name in (role, "wave", "err", "flux_err", "flux_error")]
@@ -178,30 +194,6 @@ def _best(found: list[_Column], role: str, name: str) -> _Column:
             f'Choose one: columns = {{ {role} = "{found[0].name}" }}.'
         )
     return found[0]
-
-
-def _unit_in_comments(comments: list[str], quantity: str) -> u.UnitBase | None:
-    for line in comments:
-        if stated := re.search(_STATED_UNIT.format(quantity), line, re.I):
-            unit = parse_unit((stated[1] or stated[2]).strip(" .'\"[]").removeprefix("units of "))
-            if stated[1] or not isinstance(unit, u.UnrecognizedUnit):  # "wavelengths are in vacuum"
-                return unit
-    return None
-
-
-def _medium_in_comments(comments: list[str]) -> str | None:
-    about_waves = " ".join(line for line in comments if re.search("wave|medium", line, re.I))
-    media = set(re.findall(r"\b(?:air|vacuum)\b", about_waves.lower()))
-    return media.pop() if len(media) == 1 else None
-
-
-def _refuse_hinted_rest_frame(comments: list[str], name: str) -> None:
-    """Prose cannot settle the frame, and the wrong one would shift every line."""
-    if hint := next(filter(_REST_FRAME.search, comments), None):
-        raise InputError(
-            f"{name}: a comment mentions the rest frame ({hint[:60]!r}). Say which frame its wavelengths "
-            'are in: frame = "rest" or frame = "observed".'
-        )
 
 
 def _add_errors(stored: Stored, row: dict[str, Array], columns: dict[str, _Column], guessed: bool) -> None:
@@ -224,6 +216,11 @@ def _add_errors(stored: Stored, row: dict[str, Array], columns: dict[str, _Colum
             raise InputError(
                 f"{stored.name}: by the scatter, its third column is the {likeliest} and not the error. "
                 f'Say which it is: columns = {{ {likeliest} = "{columns[role].name}" }}.'
+            )
+        if misfit["error"] > np.log(3) and 0.8 < typical(positive[usable] / stored.flux[usable]) < 1.25:
+            stored.flags["third_column"] = (
+                "Its third column was taken as the error, but follows the flux and not its scatter. "
+                "If it is a continuum or a model, name the columns in a header line."
             )
 
 

@@ -11,7 +11,7 @@ from astropy import units as u
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.medium import air_to_vacuum
 from popsynth.core.spectrum import Spectrum
-from popsynth.core.units import Array, Mask, value_in
+from popsynth.core.units import FLAM, Array, Mask, value_in
 from popsynth.spectra.binning import rebin
 from popsynth.spectra.coaddition import coadd, level_against
 from popsynth.spectra.cos import read_cos_lsf, width_in_angstroms
@@ -21,7 +21,15 @@ from popsynth.spectra.formats import from_specutils, read_stored
 from popsynth.spectra.instruments import find_instrument
 from popsynth.spectra.masks import automatic_masks, in_ranges
 from popsynth.spectra.noise import error_factor, estimate_errors, with_error_factor
-from popsynth.spectra.stored import ReadOptions, Stored, frame_stretch, interpret, typical, width_quantity
+from popsynth.spectra.stored import (
+    ReadOptions,
+    Stored,
+    frame_stretch,
+    interpret,
+    is_flux_density,
+    typical,
+    width_quantity,
+)
 
 MAX_SOURCES = 300
 _PLAUSIBLE_SNR = (1e-3, 1e9)
@@ -111,7 +119,18 @@ def _pieces(source: Any, options: ReadOptions, arrays: dict[str, Any]) -> list[t
         found = [from_specutils(source, options.name or "specutils Spectrum")]
     else:
         raise InputError(f"a {type(source).__name__} is not a spectrum. Give a path or a Spectrum.")
+    for stored in found:
+        _drop_impossible_unit(stored, options)
     return [(interpret(stored, options), stored) for stored in found]
+
+
+def _drop_impossible_unit(stored: Stored, options: ReadOptions) -> None:
+    """Headers often outlive a rescaling of the flux. Then, and only then, `flux_unit` outranks the file."""
+    if options.flux_unit is not None and is_flux_density(stored.flux_unit):
+        level = u.Unit(stored.flux_unit).to(FLAM, typical(stored.flux), u.spectral_density(5000 * u.AA))
+        if not _PLAUSIBLE_FLUX[0] < level < _PLAUSIBLE_FLUX[1]:
+            stored.notes.append(f"The file's own unit, {stored.flux_unit}, gives a flux that no source has.")
+            stored.flux_unit = stored.error_unit = None
 
 
 def _from_cube(path: Any, options: ReadOptions, arrays: dict[str, Any]) -> tuple[Spectrum, Stored]:
@@ -192,7 +211,7 @@ def _check_flux_level(spectrum: Spectrum, name: str) -> None:
     if not _PLAUSIBLE_FLUX[0] < level < _PLAUSIBLE_FLUX[1]:
         raise InputError(
             f"{name}: in the unit given, its flux is about {level:.2g} erg/s/cm²/Å, which no source has. "
-            "Correct or remove flux_unit, or correct the file's own unit; or set normalised = true."
+            'Give the right one, such as flux_unit = "1e-17 erg / (s cm2 AA)", or set normalised = true.'
         )
 
 

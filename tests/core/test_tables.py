@@ -29,6 +29,7 @@ SAVED_AS = {
     "quoted": "\n".join(",".join(f'"{c}"' for c in line.split(",")) for line in CLEAN.splitlines()),
     "commented header": "# made by me\n#" + CLEAN,
     "comment below the header": CLEAN.replace("mass\n", "mass\n# one,two,three\n"),
+    "comments from IDL and C": "; made by me\n// on Monday\n" + CLEAN,
     "fortran": CLEAN.replace("e-15", "D-15"),
 }
 
@@ -87,6 +88,23 @@ def test_faults_are_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message) as caught:
         read_table(saved(tmp_path, text))
     assert "table.csv" in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "mac_roman"])
+def test_the_encodings_of_spreadsheets(tmp_path, encoding):
+    (tmp_path / "table.txt").write_bytes("wave (Å)\tflux\r\n1500\t2\r\n1501\t3\r\n".encode(encoding))
+    assert list(read_table(tmp_path / "table.txt")["wave"].quantity) == [1500 * u.AA, 1501 * u.AA]
+
+
+@pytest.mark.parametrize("format", ["ascii.ipac", "ascii.mrt", "votable"])
+def test_the_formats_of_archives_and_journals(tmp_path, format):
+    Table({"Wave": [150.5, 151.25] * u.nm, "Flux": [2.0, 3.5] * u.mJy}).write(tmp_path / "t", format=format)
+    table = read_table(tmp_path / "t")
+    assert (table["wave"].unit, table["flux"].unit) == (u.nm, u.mJy)
+    assert [list(numbers(table, name)) for name in table.colnames] == [[150.5, 151.25], [2, 3.5]]
+    (tmp_path / "t").write_bytes((tmp_path / "t").read_bytes().replace(b"3.5", b"<xy"))
+    with pytest.raises(InputError):
+        numbers(read_table(tmp_path / "t"), "flux")
 
 
 def test_empty_cells_are_nan_and_words_are_refused(tmp_path):

@@ -16,7 +16,7 @@ TO_UJY = WAVE**2 / 2.99792458e18 * 1e29
 @pytest.fixture
 def save(tmp_path):
     def write(header, *columns):
-        np.savetxt(tmp_path / "s.txt", np.transpose(columns), header=header, comments="")
+        np.savetxt(tmp_path / "s.txt", np.transpose(columns), header=header, comments="", encoding="utf-8")
         return tmp_path / "s.txt"
 
     return write
@@ -49,6 +49,21 @@ def assert_clean(spectrum):
         ("x y z", (WAVE, FLUX, ERROR), {"columns": {"wavelength": "X", "flux": "y", "error": "z"}}),
         ("wave flux err", (WAVE / 1.3, FLUX, ERROR), {"frame": "rest", "redshift": 0.3}),
         ("rest_wave flux err", (WAVE / 1.3, FLUX, ERROR), {"redshift": 0.3}),
+        ("# Haro11 (COS) knot (coadded) C", (WAVE, FLUX, ERROR), {}),
+        ("λ Fλ σ", (WAVE, FLUX, ERROR), {}),
+        ("wave_A flux_cgs err[cgs]", (WAVE, FLUX, ERROR), {}),
+        ("wave flux_erg_s_cm2_A stat_error", (WAVE, FLUX, ERROR), {}),
+        ("; from IDL\n; err wave flux", (ERROR, WAVE, FLUX), {}),
+        ("# err wave flux\n# reduced by me", (ERROR, WAVE, FLUX), {}),
+        ("# units: nm uJy uJy\n# wave flux err", (WAVE / 10, FLUX * TO_UJY, ERROR * TO_UJY), {}),
+        ("# flux error   observed wavelength   flux", (ERROR, WAVE, FLUX), {}),
+        ("# wavelength in nm, flux in erg/s/cm2/nm", (WAVE / 10, FLUX * 10, ERROR * 10), {}),
+        ("# wavelength (nm) and flux (W/m2/um), with errors", (WAVE / 10, FLUX * 10, ERROR * 10), {}),
+        ("# binned: wavelength (5 A); columns: wave (1), flux (2), and so on", (WAVE, FLUX, ERROR), {}),
+        ("NAXIS   = 1\nBUNIT   = 'W/m2/nm'\nEND", (WAVE, FLUX / 100, ERROR / 100), {}),
+        ("", (np.arange(WAVE.size), WAVE, FLUX, ERROR), {}),
+        ("0 1 2", (WAVE, FLUX, ERROR), {}),
+        ("wave flux[FLAM] err[FLAM]", (WAVE, FLUX * 1e17, ERROR * 1e17), {"flux_unit": "1e-17 FLAM"}),
     ],
 )
 def test_other_forms_give_the_clean_spectrum(save, header, columns, options):
@@ -63,6 +78,8 @@ def test_other_forms_give_the_clean_spectrum(save, header, columns, options):
         ("wave[pixels] flux err", (WAVE, FLUX, ERROR), {}, "'pixels' is not understood"),
         ("", (WAVE, FLUX * 1e19, ERROR * 1e19), {}, "flux_unit"),
         ("", (WAVE, FLUX * 1e-11, ERROR * 1e-11), {}, "flux_unit"),
+        ("", (WAVE, FLUX, ERROR), {"flux_unit": "1e-17 FLAM"}, "no source has"),
+        ("wave flux[FLAM] err", (WAVE, FLUX * 1e17, ERROR * 1e17), {}, "no source has"),
         ("wave fnu err", (WAVE, FLUX * 1e17, ERROR * 1e17), {}, "flux_unit"),
         ("wave flux[counts] err", (WAVE, FLUX * 1e17, ERROR * 1e17), {}, "flux_unit"),
         ("", (WAVE, FLUX, ERROR**-2), {}, "is the ivar"),
@@ -84,6 +101,76 @@ def test_ambiguity_is_named(save, header, columns, options, message):
     with pytest.raises(InputError, match=message) as caught:
         read_spectrum(save(header, *columns), **options)
     assert "s.txt" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("header", "frame"),
+    [
+        ("# Wavelengths are in the rest frame.", "rest"),
+        ("# frame: rest", "rest"),
+        ('"Rest-frame wavelength" flux err', "rest"),
+        ("wave (Å, rest frame) flux err", "rest"),
+        ("# Wavelengths are in the observed frame (divide by 1+z for the rest frame)", "observed"),
+        ("# frame: observed\n# scaled at rest wavelength 1450", "observed"),
+        ("# rest-frame UV spectrum of a galaxy\nobs_wave flux err", "observed"),
+        ("# not shifted to the rest frame", "observed"),
+        ("# in the heliocentric rest frame", "observed"),
+        ("# rest-frame UV spectrum of a galaxy", None),
+        ("# wavelengths in the rest frame are 1.3 times shorter", None),
+        ("# de-redshifted", None),
+        ("# not dereddened, but in the rest frame", None),
+        ("# frame: rest\n# frame: observed", None),
+    ],
+)
+def test_a_stated_frame_is_used_and_a_hinted_one_is_refused(save, header, frame):
+    path = save(header, WAVE / (1.3 if frame == "rest" else 1), FLUX, ERROR)
+    if frame:
+        assert_clean(read_spectrum(path, redshift=0.3))
+        return
+    with pytest.raises(InputError, match=r's\.txt: may be in the rest frame.*frame = "observed"'):
+        read_spectrum(path, redshift=0.3)
+    assert_clean(read_spectrum(path, redshift=0.3, frame="observed"))
+    assert_clean(read_spectrum(path, redshift=0))
+
+
+@pytest.mark.parametrize("factor", [1e-7, 1e9])  # a nanojansky at 5 µm is 1e-23, and Sirius 1e-8
+def test_the_faintest_and_brightest_sources_are_read(save, factor):
+    spectrum = read_spectrum(save("wave flux[FLAM] err", WAVE, FLUX * factor, ERROR * factor))
+    np.testing.assert_allclose(spectrum.flux, FLUX * factor)
+
+
+CLASSY = {"frame": "rest", "redshift": 0.02, "flux_unit": "1e-15 FLAM"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "options"),
+    [
+        ("fuv/haro11*", {"redshift": 0.0206}),
+        ("fuv/1313*", {"redshift": 1.7941}),
+        ("fuv/CDFS*", {"redshift": 3.6052}),
+        ("fuv/M83*", {"frame": "rest", "redshift": 0.0017}),
+        ("fuv/classy/*", CLASSY),
+        ("optical/SHOC579_MANGA38-35.txt", {"redshift": 0.04719}),
+        ("optical/[JSg]*.fits", {"redshift": 0.2}),
+    ],
+)
+def test_no_real_file_is_refused(data, pattern, options):
+    spectra = [read_spectrum(path, **options) for path in data.glob(pattern)]
+    assert spectra
+    assert all(1e-19 < np.median(each.flux[~each.mask]) < 1e-13 for each in spectra)
+
+
+def test_a_continuum_in_the_third_column_is_flagged(save):
+    for third, flagged in [(2e-17 * (WAVE / 5000) ** -2, True), (ERROR, False)]:
+        assert ("continuum" in " ".join(read_spectrum(save("", WAVE, FLUX, third)).notes)) == flagged
+
+
+@pytest.mark.parametrize(("ones_are_bad", "options"), [(True, {}), (False, {}), (False, {"good_flag": 1})])
+def test_every_column_of_flags_counts(save, ones_are_bad, options):
+    dq, bad = 16 * (np.arange(WAVE.size) == 3), np.arange(WAVE.size) == 7
+    path = save("wave flux err dq mask", WAVE, FLUX, ERROR, dq, bad == ones_are_bad)
+    assert np.flatnonzero(read_spectrum(path, **options).mask).tolist() == [3, 7]
+    assert np.flatnonzero(read_spectrum(path, columns={"dq": "dq"}).mask).tolist() == [3]
 
 
 def test_values_near_one_are_normalised_unless_given_a_unit(save):
