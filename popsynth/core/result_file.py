@@ -2,6 +2,7 @@
 
 import io
 import json
+import zlib
 from typing import Any
 
 import h5py
@@ -34,7 +35,9 @@ def write_parts(
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, popsynth_version=__version__)
         contents = {"estimates": list(estimates), "arrays": list(arrays), "tables": list(tables)}
         for key, document in {"contents": contents, "meta": meta, "flags": flags}.items():
-            file.create_dataset(key, data=json.dumps(document, default=_plain)).attrs["unit"] = ""
+            text = json.dumps(document, default=_plain).encode()
+            # HDF5's own checksums do not cover strings.
+            file.create_dataset(key, data=text.decode()).attrs.update(unit="", crc32=zlib.crc32(text))
         for name, estimate in estimates.items():
             attrs = _store(file, f"estimates/{name}", estimate.samples, estimate.unit).attrs
             for key in ("best", "median", "low", "high"):
@@ -55,20 +58,25 @@ def read_parts(path: PathLike) -> dict[str, Any]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             _check_format(file, path)
-            contents = json.loads(file["contents"][()])
+            contents = _document(file["contents"])
             return {
                 "estimates": {name: _estimate(file[f"estimates/{name}"]) for name in contents["estimates"]},
                 "arrays": {name: _array(file[name]) for name in contents["arrays"]},
                 "tables": {n: Table.read(file, path=n, character_as_bytes=False) for n in contents["tables"]},
-                "meta": json.loads(file["meta"][()]),
-                "flags": json.loads(file["flags"][()]),
+                "meta": _document(file["meta"]),
+                "flags": _document(file["flags"]),
             }
     except InputError:
         raise
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file. Check the path.") from error
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
-        raise InputError(f"{path}: is damaged or is not a result. Run the fit again.") from error
+    except (IsADirectoryError, PermissionError) as error:
+        raise InputError(f"{path}: is a folder, or may not be read. Give a result's .h5 file.") from error
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{path}: is damaged or is not a result. Give the .h5 file that `popsynth fit` wrote; "
+            "if this is it, copy it again or repeat the fit."
+        ) from error
 
 
 def _check_format(file: h5py.File, path: PathLike) -> None:
@@ -90,6 +98,13 @@ def _encoded(table: Table) -> Table:
     encoded = Table(table, copy=False)
     encoded.convert_unicode_to_bytestring()
     return encoded
+
+
+def _document(dataset: h5py.Dataset) -> Any:
+    text = dataset[()]
+    if "crc32" in dataset.attrs and dataset.attrs["crc32"] != zlib.crc32(text):
+        raise ValueError(f"{dataset.name} fails its checksum")
+    return json.loads(text)
 
 
 def _estimate(dataset: h5py.Dataset) -> Estimate:
