@@ -1,6 +1,7 @@
 """`popsynth grid`: list, describe and import model grids."""
 
 import textwrap
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,7 +49,8 @@ def import_models(
     from popsynth.models import import_grid, load_grid, write_grid
     from popsynth.workflow.provenance import protect_inputs
 
-    protect_inputs(output, paths)
+    inside = (file for path in paths for file in path.rglob("*") if file.suffix != ".h5")
+    protect_inputs(output, chain(paths, inside))
     check_output(output, overwrite)
     write_grid(import_grid(paths, name or output.stem), output, overwrite)
     _describe(load_grid(output))

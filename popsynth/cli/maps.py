@@ -32,8 +32,9 @@ def maps(
     from popsynth.workflow.provenance import protect_inputs
     from popsynth.workflow.workers import usable_cores
 
-    output = check_output(output or cube.with_name(f"{cube.name.partition('.fit')[0]}_maps.fits"), overwrite)
+    output = output or cube.with_name(f"{cube.name.partition('.fit')[0]}_maps.fits")
     protect_inputs(output, [cube])
+    check_output(output, overwrite)
     model = LineModel(add_line or (), components=components, false_alarm=false_alarm, window=window)
     opened = open_cube(cube, instrument=instrument, fwhm=fwhm, flux_unit=flux_unit, medium=medium)
     result = fit_maps(opened, redshift, model=model, ebv_mw=ebv_mw, jobs=jobs or usable_cores())

@@ -46,7 +46,7 @@ def print_result(result: "Result", as_json: bool = False) -> None:
         print_sentences(layout.notes(result, area))
     if result.flags:
         heading("Read before trusting these numbers")
-        print_sentences(result.flags.values(), "! ")
+        print_sentences(layout.flags(result), "! ")
 
 
 def heading(text: str) -> None:

@@ -121,7 +121,7 @@ def batch(
     for row in table[table["status"] == "failed"]:
         say(f"  {row['target']}: {row['reason']}")
     if shared := table.meta.get("shared"):
-        say(f"Not run, as other targets extend them and they have no `name`: {', '.join(shared)}.")
+        say(f"Not run, as other targets extend them: {', '.join(shared)}. To run one, give it a `name`.")
     if flagged := sum(map(bool, table["flags"])):
         say(f"Results with flags: {flagged}. Read them with `popsynth show` or `popsynth report`.")
     say(table.meta.get("error", f"The summary is {output / f'summary.{format}'}."))

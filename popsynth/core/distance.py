@@ -8,6 +8,8 @@ from popsynth.core.errors import InputError
 from popsynth.core.units import value_in
 
 MIN_HUBBLE_FLOW_REDSHIFT = 0.01  # below it, peculiar velocities spoil the distance by over 10%
+_MPC_PER_REDSHIFT = 4300  # c / H0, roughly
+_SLACK = (25, 0.15)  # Mpc for peculiar velocities in clusters, and a share for other cosmologies
 
 
 def luminosity_distance(redshift: float, distance: u.Quantity | None = None) -> u.Quantity:
@@ -25,6 +27,20 @@ def luminosity_distance(redshift: float, distance: u.Quantity | None = None) -> 
     from astropy.cosmology import Planck18  # slow to import
 
     return Planck18.luminosity_distance(redshift)
+
+
+def disagreement(redshift: float, distance: u.Quantity) -> str | None:
+    """A sentence for the user if `distance` cannot be the luminosity distance at `redshift`."""
+    given = float(value_in(distance, u.Mpc, "distance"))
+    expected = _MPC_PER_REDSHIFT * redshift
+    if redshift > 0.1 or (redshift >= MIN_HUBBLE_FLOW_REDSHIFT and abs(given - expected) > _SLACK[0]):
+        expected = float(luminosity_distance(redshift).value)
+    if abs(given - expected) <= _SLACK[0] + _SLACK[1] * expected:
+        return None
+    return (
+        f"The distance of {distance:g} was used, but z = {redshift:g} means a luminosity distance of about "
+        f"{max(expected, 0):.0f} Mpc. Masses and luminosities scale with its square: check both."
+    )
 
 
 def sphere_area(distance: u.Quantity) -> float:

@@ -145,6 +145,13 @@ def notes(result: "Result", area: str) -> list[str]:
     return [f"{', '.join(noted)}: {note}." for note, noted in names.items()]
 
 
+def flags(result: "Result") -> list[str]:
+    """The flags. Where several analyses ran, each starts with the one that it is about."""
+    several = len(set(areas(result)) & TITLES.keys() - {"feedback", "budget"}) > 1
+    titled = ((TITLES.get(name.split(".")[0]), flag) for name, flag in result.flags.items())
+    return [f"{title}: {flag}" if several and title else flag for title, flag in titled]
+
+
 def what_was_read(record: dict[str, Any]) -> list[str]:
     """The sentences on one spectrum, from its record in a result's `meta`."""
     low, high = record["range_aa"]

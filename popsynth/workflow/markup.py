@@ -58,6 +58,7 @@ def as_latex(block: Block) -> str:
 
 def _unit_text(unit: str) -> str:
     short = unit.replace("solMass", "M☉").replace("Angstrom", "Å").replace(" / ", "/")
+    short = re.sub(r"1e\+?(-?\d+)", lambda power: "10" + power[1].translate(_SUPERSCRIPTS), short)
     short = re.sub(r"dex\((.+)\)", r"log \1", short)
     return re.sub(r"(?<=cm|pc)-?\d", lambda power: power[0].translate(_SUPERSCRIPTS), short)
 

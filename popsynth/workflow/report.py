@@ -26,7 +26,7 @@ MAX_RESULTS = 5000
 MAX_WITH_FIGURES = 100  # their figures take up to 4 MB a result, and browsers slow down beyond
 _TABLE_ROWS = 30
 _HEADLINES = (
-    *(f"stars.pop?.{key}" for key in ("age", "mass", "ebv")),
+    *(f"stars.pop?.{key}" for key in ("age", "metallicity", "mass", "ebv")),
     *(f"stars.{key}" for key in ("light_weighted_age", "mass", "chi2", "dof")),
     *(f"feedback.{key}" for key in ("q_h", "p_wind", "p_sn", "e_wind", "e_sn")),
     "lya.log_nhi",
@@ -98,9 +98,7 @@ def _outcome(source: Result | PathLike, number: int) -> Outcome:
 def _target(result: Result, anchor: str, with_figures: bool) -> Iterator[str]:
     figures = figures_by_area(result) if with_figures else {}
     sections = (
-        {"Read before trusting these numbers": [_list(result.flags.values(), "flags")]}
-        if result.flags
-        else {}
+        {"Read before trusting these numbers": [_list(layout.flags(result), "flags")]} if result.flags else {}
     )
     sections["Main results"] = list(_headlines(result))
     sections["What was read"] = [*_inputs(result), *_figures(figures.pop("spectra", {}))]
@@ -133,7 +131,11 @@ def _headlines(result: Result) -> Iterator[str]:
 def _inputs(result: Result) -> Iterator[str]:
     if run := result.meta.get("run"):
         given = run["settings"]
-        facts = [f"z = {run['redshift']:.6g}", given["distance"], f"Milky Way E(B−V) = {given['ebv_mw']:g}"]
+        facts = [
+            f"z = {run['redshift']:.6g}",
+            given["distance"] or "no distance given (Planck 2018 if needed)",
+        ]
+        facts += [f"Milky Way E(B−V) = {given['ebv_mw']:g}"]
         facts += [given["magnification"] != 1 and f"magnification {given['magnification']:g}"]
         facts += [f"seed {run['seed']}", f"fitted by popsynth {run['version']}"]
         yield f"<p>{escape('; '.join(filter(None, facts)))}.</p>"

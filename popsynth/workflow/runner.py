@@ -8,12 +8,15 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the limit on threads covers it.
 from threadpoolctl import threadpool_limits
 
+from popsynth.core.distance import disagreement
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike, check_output
 from popsynth.core.result import Result, read_result
+from popsynth.core.spectrum import Spectrum
 from popsynth.workflow import provenance
 from popsynth.workflow.state import RunState
 from popsynth.workflow.steps import budget, redshift, spectrum
@@ -83,6 +86,10 @@ def load(target: Target) -> RunState:
     for index, settings in enumerate(target.spectrum):
         with _blaming(target, f"spectrum {index + 1}"):
             read, found = spectrum.load(settings, redshift=given, ebv_mw=target.ebv_mw, index=index)
+            if any(_same_pixels(read, other) for other in state.spectra):
+                raise InputError(
+                    f"{read.name}: repeats an earlier spectrum, and would count twice. Remove one."
+                )
         state.spectra.append(read)
         state.result |= found
     if target.redshift == "auto" or target.redshift_fit:
@@ -97,7 +104,18 @@ def load(target: Target) -> RunState:
         state.result.flags["run.redshift"] = (
             f"No redshift was given, so z = {state.redshift:.2g} was taken from the distance."
         )
+    # A redshift of 0 stands for "do not shift", whatever the distance.
+    if (
+        target.distance is not None
+        and target.redshift
+        and (doubt := disagreement(state.redshift, target.distance))
+    ):
+        state.result.flags["run.distance"] = doubt
     return state
+
+
+def _same_pixels(one: Spectrum, other: Spectrum) -> bool:
+    return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in ("wave", "flux", "mask"))
 
 
 def _as_target(target: Target | PathLike) -> Target:
@@ -109,6 +127,10 @@ def _tables(target: Target) -> list[str]:
     if not (tables or target.redshift_fit or target.redshift == "auto"):
         raise InputError(
             f"{_label(target)}: asks for no analysis. Add a table, such as [stars] or [outflow]."
+        )
+    if not target.spectrum and (lacking := [table for table in tables if table not in ("clusters", "xray")]):
+        raise InputError(
+            f"{_label(target)}: [{lacking[0]}] has no spectrum to fit. Add a [[spectrum]] table."
         )
     return tables
 

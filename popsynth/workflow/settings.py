@@ -1,5 +1,6 @@
 """The building blocks of the target file's tables."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -109,8 +110,8 @@ def with_unit(*units: str, positive: bool = True) -> AfterValidator:
     """Validate a `Quantity` field: `Annotated[Quantity, with_unit("pc")]`."""
 
     def parse(value: Any) -> u.Quantity:
-        try:
-            quantity = u.Quantity(value)
+        try:  # nobody means amperes by "0.8 A"
+            quantity = u.Quantity(re.sub(r"(?<=\d) ?A$", " AA", value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
             quantity = None
         if quantity is None or not (quantity.isscalar and quantity.unit.is_equivalent(tuple(units))):

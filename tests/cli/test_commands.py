@@ -99,3 +99,36 @@ def test_a_missing_or_damaged_file_gets_one_message(command, tmp_path, name, con
     status, out, err = command(name, "thing")
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert err.startswith("popsynth: thing: ")
+
+
+def test_flags_name_their_analysis_where_there_are_several(command):
+    flags = {"gas.noise": "Errors were raised.", "spectrum1.medium": "a.txt: Vacuum was assumed."}
+    Result({"gas.chi2": Estimate(1), "xray.n_h": Estimate(1, unit="1e22 cm-2")}, flags=flags).write("r.h5")
+    out = command("show", "r.h5")[1]
+    assert all(text in out for text in ("! Ionised gas: Errors were", "! a.txt: Vacuum", "n_h (10²²/cm²)"))
+
+
+def test_batch_names_what_it_did_not_run_and_fails_on_a_stale_result(command, tmp_path):
+    base = write_demo(tmp_path, errors="none")
+    base.write_text(base.read_text().replace("name =", "# name ="))
+    (tmp_path / "a.toml").write_text('extends = "target.toml"')
+    batch = ("batch", "target.toml", "a.toml", "-o", "out", "--jobs", "1")
+    status, out, err = command(*batch)
+    assert (status, out[:8]) == (0, "1 fitted")
+    assert "Not run, as other targets extend them: target.toml" in err
+    (tmp_path / "a.toml").write_text('extends = "target.toml"\nebv_mw = 0.1')
+    status, _, err = command(*batch)
+    assert status == 1
+    assert "is stale (the setting 'ebv_mw' has changed)" in err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("grid", "import", "run/a.dat"), ("grid", "import", "run"), ("maps", "run/a.dat", "--redshift", "0.02")],
+)
+def test_no_input_is_written_over(command, tmp_path, arguments):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/a.dat").write_text("mine")
+    status, _, err = command(*arguments, "-o", "run/../run/a.dat", "--overwrite")
+    assert (status, (tmp_path / "run/a.dat").read_text()) == (2, "mine")
+    assert "is an input" in err

@@ -51,6 +51,7 @@ def test_bad_targets_fail_alone_and_the_rest_match_single_runs(knots, alone, tmp
     (tmp_path / "knot0.h5").write_text("damaged")
     table = popsynth.batch([knots[0].parent / "*.toml", tmp_path / "typo.toml"], tmp_path, jobs=2)
     assert list(table["status"]) == ["failed", *["fitted"] * (COUNT - 1), "failed"]  # and no shared.toml
+    assert table.meta["shared"] == ["shared.toml"]
     assert "damaged" in table["reason"][0]
     assert "Did you mean 'stars'" in table["reason"][-1]
     assert (tmp_path / "knot0.h5").read_text() == "damaged"

@@ -47,6 +47,38 @@ def test_without_spectra_the_redshift_follows_from_the_distance():
 
 
 @pytest.mark.parametrize(
+    ("redshift", "distance", "flagged"),
+    [
+        (0.0206, "88.5 Mpc", False),  # Haro 11
+        (0.0206, "88.5 kpc", True),
+        (-0.0008, "16 Mpc", False),  # M86, which falls through the Virgo cluster
+        (0.0017, "480 Mpc", True),
+        (1, "6.6 Gpc", False),  # H0 = 70 and Ωm = 0.3
+        (1, "3.3 Gpc", True),  # the comoving distance
+    ],
+)
+def test_a_distance_that_contradicts_the_redshift_is_flagged(redshift, distance, flagged):
+    assert (
+        "run.distance" in runner.load(Target(redshift=redshift, distance=distance)).result.flags
+    ) == flagged
+
+
+@pytest.mark.parametrize("table", ["stars", "lya", "absorption", "outflow"])
+def test_check_misses_no_missing_spectrum(table):
+    with pytest.raises(InputError, match=rf"\[{table}\] has no spectrum"):
+        runner.check(Target(redshift=0.02, **{table: {}}))
+
+
+def test_a_spectrum_does_not_count_twice(tmp_path, write_knot):
+    write_knot(tmp_path)
+    whole = {"path": tmp_path / "knot.txt", "fwhm": "1.6 A"}
+    with pytest.raises(InputError, match=r"spectrum 2: .*count twice"):
+        runner.load(Target(redshift=0.02, spectrum=[whole, whole]))
+    halves = [whole | {"mask": [[1200, 1400]]}, whole | {"mask": [[1400, 1700]]}]
+    assert runner.load(Target(redshift=0.02, spectrum=halves)).spectra[1].fwhm[0] == 1.6
+
+
+@pytest.mark.parametrize(
     ("output", "overwrite", "message"),
     [
         ("old.h5", False, "already exists"),

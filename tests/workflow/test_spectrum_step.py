@@ -27,6 +27,7 @@ def test_a_spectrum_in_memory_is_fingerprinted_by_its_numbers():
         return SpectrumSettings(path=spectrum).model_dump_json()
 
     assert fingerprint(FLAT) == fingerprint(FLAT.scaled(1)) != fingerprint(FLAT.scaled(1.01))
+    assert fingerprint(FLAT) != fingerprint(FLAT.replace(instrument="sdss"))
     assert fingerprint(FLAT.to_specutils()) != fingerprint(FLAT.scaled(1.01).to_specutils())
     np.testing.assert_allclose(loaded(path=FLAT.to_specutils())[0].flux, FLAT.flux)
 
