@@ -17,6 +17,7 @@ from popsynth.stars.uncertainty import Samples
 STOCHASTIC_MASS = 1e5  # M☉: it holds about 200 O stars at birth, so Q(H) scatters by over 10%
 _NEEDED = 9.49  # Δχ² of 95% for a population's four parameters
 _PRIOR_LIKE = 0.15  # the largest difference between cumulative distributions that counts as none
+_NO_FIT = 10.0  # χ² per bin; real starbursts give 0.3–6
 _LABELS = {"age": "age", "metallicity": "metallicity", "ebv": "E(B−V)", "mass": "mass"}
 
 
@@ -77,6 +78,12 @@ def stellar_flags(
             )
         if unmeasured := result.meta["stars"]["prior_only"]:
             flags["stars.prior_only"] = f"These only return their priors: {', '.join(unmeasured)}."
+        needed = [f"pop{p + 1}" for p in range(library.count) if p not in unneeded]
+        if apart := _outside_posterior(result, needed):
+            flags["stars.best_fit_apart"] = (
+                f"The best fit, which the figures show, lies far outside the posterior in {', '.join(apart)}."
+                " Many more solutions fit about as well elsewhere, so quote the medians."
+            )
     return flags
 
 
@@ -96,6 +103,17 @@ def prior_only(best: BestFit, samples: Samples) -> list[str]:
                 names.append(f"pop{p + 1}.{label}")
         if np.log(solutions.masses[:, p]).std() > 0.8 * MASS_SCATTER:
             names.append(f"pop{p + 1}.mass")
+    return names
+
+
+def _outside_posterior(result: Result, populations: list[str]) -> list[str]:
+    """Best values beyond the 95% interval by more than the 68% one's width. One on a bound is just past."""
+    names = []
+    for name in (f"{population}.{key}" for population in populations for key in ("age", "ebv", "mass")):
+        if (estimate := result.estimates.get(f"stars.{name}")) is not None:
+            first, low, high, last = np.percentile(estimate.samples, [2.5, 16, 84, 97.5])
+            if high > low and not first - (high - low) < estimate.best < last + (high - low):
+                names.append(name)
     return names
 
 
@@ -134,6 +152,11 @@ def _data_flags(best: BestFit, variance_scale: Array) -> dict[str, str]:
         )
     for s, spectrum in enumerate(spectra):
         key, scale, motion = f"stars.spectrum{s + 1}", best.solution.scales[0, s], best.kinematics[s]
+        if (misfit := np.mean(best.residuals[s] ** 2)) > _NO_FIT:
+            flags[f"{key}.no_fit"] = (
+                f"{spectrum.name}: the model does not fit it (χ² is {misfit:.0f} per bin), so no stellar "
+                "value can be trusted. Check the redshift, `frame`, the errors and the priors."
+            )
         if variance_scale[s] > 2:
             flags[f"{key}.noise"] = (
                 f"{spectrum.name}: the residuals are larger or more correlated than its errors allow, so the "

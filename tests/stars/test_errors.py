@@ -149,3 +149,24 @@ def test_a_model_with_nothing_free_is_only_compared_with_the_data(knot):
     assert result["stars.chi2"].best == pytest.approx(result["stars.dof"].best, rel=0.15)
     assert result["stars.pop1.mass"].best == KNOT_B[0].mass
     assert result["stars.pop1.mass"].low is None
+
+
+def test_a_spectrum_that_no_model_matches_is_called_no_fit(knot):
+    spectrum = knot.observe(KNOT_B)[0]
+    assert "stars.spectrum1.no_fit" not in knot.fit(spectrum, model=ONE).flags
+    ripples = spectrum.replace(flux=spectrum.flux * (1 + 0.3 * np.sin(spectrum.wave / 3)))
+    assert "frame" in knot.fit(ripples, model=ONE).flags["stars.spectrum1.no_fit"]
+
+
+def test_a_best_fit_far_from_the_posterior_is_flagged(data):
+    """In J1429, bursts of 1 and 4 Myr fit slightly better than the far more probable one of 2.8 Myr."""
+    fuv = {"path": data / "fuv/classy/J1429+0643_SB99fit.fits.gz", "instrument": "cos", "fwhm": "0.84 AA"}
+    fuv |= {"flux_unit": "1.987e-15 erg / (s cm2 AA)", "frame": "rest"}
+    spectra = [fuv, {"path": data / "optical/J1429+0643_sdss_spec.fits"}]
+    populations = [{"age": age, "metallicity": METALS} for age in ((1, 4), (4, 40), (40, 100))]
+    target = popsynth.Target(
+        redshift=0.1736, ebv_mw=0.01, spectrum=spectra, stars={"populations": populations}
+    )
+    result = popsynth.run(target)
+    assert result["stars.pop1.age"].best < 2 < 2.5 < result["stars.pop1.age"].low
+    assert "pop1.age" in result.flags["stars.best_fit_apart"]
