@@ -6,6 +6,7 @@ first and how much its σ exceeds the one before. So components stay in order of
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,6 +20,7 @@ from popsynth.inference.least_squares import Minima, minimise
 
 MIN_SIGMA = 5.0  # km/s, about the thermal width of the metal lines
 _WIDER = 1.25  # the least ratio of two observed widths that counts as different
+_TYPICAL_OFFSET = 0.5  # of a wing, in its own σ; knots A and B of Haro 11 have 0.3 and 0.1
 _CLIP_ROUNDS = 8
 _TOLERANCE = 1e-3
 # No LSF, wavelength scale or stellar model gives a line's shape to better than this share of its height.
@@ -111,6 +113,38 @@ def search(design: Design, flux: Array, weight: Array, simpler: Array | None) ->
 
 def decompose(design: Design, flux: Array, weight: Array, most: int, false_alarm: float) -> Decomposition:
     """Fit up to `most` components to each row, masking spikes until none is left."""
+    found = _without_spikes(design, flux, weight, most, false_alarm)
+    if not design.blur.all():
+        for count in range(most, 1, -1):
+            _confirm_in_one_window(design, flux, found, count, false_alarm)
+    return found
+
+
+def _confirm_in_one_window(
+    design: Design, flux: Array, found: Decomposition, count: int, limit: float
+) -> None:
+    """Drop the last of `count` components unless one window shows it alone.
+
+    An unknown LSF makes blue and red lines differ in width, which the joint fit takes for two components.
+    """
+    doubted, chance = found.count == count, np.ones(len(flux))
+    for first, last in pairwise(design.starts):
+        if (rows := np.flatnonzero(doubted & found.weight[:, first:last].any(axis=1))).size:
+            weight = np.zeros((rows.size, design.size))
+            weight[:, first:last] = found.weight[rows, first:last]
+            alone = _without_spikes(design, flux[rows], weight, count, limit)
+            doubted[rows] = alone.count < count
+            chance[rows] = np.fmin(chance[rows], alone.false_alarm[-1])
+    if doubted.any():
+        weight = found.weight[doubted]
+        simpler = design.solve(kinematics(found.x[count - 2][doubted]), flux[doubted], weight)
+        found.scale[doubted] = noise.error_scale(design, weight, simpler.residuals, count - 1)
+        found.count[doubted], found.false_alarm[count - 1][doubted] = count - 1, chance[doubted]
+
+
+def _without_spikes(
+    design: Design, flux: Array, weight: Array, most: int, false_alarm: float
+) -> Decomposition:
     m = len(flux)
     weight = np.where(noise.sharper_than_lsf(design, flux, weight), 0.0, weight)
     x = [np.empty((m, 2 * k)) for k in range(1, most + 1)]
@@ -150,6 +184,16 @@ def selection_factor(design: Design, components: int, chance: Array, limit: floa
     """
     needed, seen = (chdtri(_freedom(design, components), np.maximum(p, 1e-300)) for p in (limit, chance))
     return 1 + (needed / np.maximum(seen, 1e-9)) ** 4
+
+
+def offset_prior(design: Design, moments: Array) -> Array:
+    """The prior weight of each row of (velocity, σ): Cauchy in each further component's offset over its σ.
+
+    In noisy data, a bump on a line's flank passes the test more often than the wing that it is part of, so
+    refits alone put the component too far out and make it too narrow. It leaves a clear detection as it is.
+    """
+    offsets = (moments[:, 2::2] - moments[:, :1]) / np.hypot(moments[:, 3::2], design.resolution)
+    return np.prod(1 / (1 + (offsets / _TYPICAL_OFFSET) ** 2), axis=1)
 
 
 def _freedom(design: Design, components: int) -> float:

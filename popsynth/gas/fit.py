@@ -126,7 +126,8 @@ _METHOD = (
     "Emission lines are sums of Gaussians, passed through the line-spread function and integrated over "
     "pixels, on the stellar model (if any) plus a straight baseline. Velocities and widths come from "
     "{source}, and doublets have their atomic ratios. A further component is kept if noise would give its "
-    "evidence in under {chance:g}% of cases. Errors are from {samples} refits with added noise."
+    "evidence in under {chance:g}% of cases. Errors are from {samples} refits with added noise, under a weak "
+    "prior that a further component lies within its own width of the first."
 )
 
 
@@ -204,7 +205,15 @@ def _refit(
         start = best[0], amplitudes[0]
         moments, amplitudes = constrained_fit(design, flux, weight[0], start, constraints, np.vstack(draws))
         held = amplitudes
+    else:
+        kept = np.r_[0, 1 + _resample(decompose.offset_prior(design, moments[1:]))]
+        moments, amplitudes = moments[kept], amplitudes[kept]
     return _Rows(moments, amplitudes, held)
+
+
+def _resample(weights: Array) -> np.ndarray:
+    """Indices in proportion to `weights`. It is systematic, so equal weights give each index once."""
+    return np.searchsorted(np.cumsum(weights / weights.mean()), np.arange(weights.size) + 0.5)
 
 
 def _level_error(near: Mask, shapes: Array, weight: Array) -> float:

@@ -32,8 +32,8 @@ def line_flags(
         flags["second_peak"] = "The second component is no broader than the first: a second peak, not a wing."
     if unknown := {spectra[w.spectrum].name for w in design.windows if spectra[w.spectrum].fwhm is None}:
         flags["resolution"] = (
-            f"{', '.join(sorted(unknown))}: no resolution is given, so the widths include the instrument's. "
-            "Set fwhm or instrument."
+            f"{', '.join(sorted(unknown))}: no resolution is given, so the widths include the instrument's, "
+            "and a further component counts only if one window shows it alone. Set fwhm or instrument."
         )
     width = result.get("gas.total.ew_hbeta")
     if "hbeta" in bare and width is not None and width.best < _STRONG_EW:

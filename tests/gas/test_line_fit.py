@@ -96,6 +96,29 @@ def test_a_slightly_wrong_lsf_makes_no_component(simulate):
     assert result.meta["gas"]["component_names"] == ["narrow"]
 
 
+def test_an_unknown_resolution_makes_no_component(simulate):
+    narrow, broad = haro11_gas("B")
+    narrow = replace(narrow, sigma=40 * KMS, ebv=0.1)
+    for gas, names in (
+        ([narrow], ["narrow"]),
+        ([narrow, replace(broad, sigma=350 * KMS)], ["narrow", "broad"]),
+    ):
+        spectrum = simulate(gas, 500, span=(3700, 7000), fwhm=7).replace(fwhm=None)
+        assert fit(spectrum).meta["gas"]["component_names"] == names
+
+
+def test_a_barely_detected_wing_is_not_put_too_far_out(simulate):
+    narrow, broad = haro11_gas("B")
+    clean = simulate([narrow, replace(broad, velocity=-90 * KMS, sigma=260 * KMS)], None)
+    error, speeds = np.full(clean.wave.size, clean.flux.max() / 16), []
+    for noise in np.random.default_rng(0).normal(size=(60, error.size)):
+        result = fit(clean.replace(flux=clean.flux + noise * error, error=error, has_errors=True))
+        if speed := result.get("gas.broad.velocity"):
+            speeds.append(speed.median)
+    assert len(speeds) > 25
+    assert np.median(speeds) == pytest.approx(-90, abs=35)  # refits alone give −175
+
+
 def test_a_second_peak_is_no_outflow(simulate):
     (gas,) = haro11_gas("C")
     result = fit(simulate([gas, replace(gas, velocity=-250 * KMS)]))
