@@ -22,9 +22,11 @@ from popsynth.models.imf import mass_conversion, power_law_imf
 
 PER_CM3 = u.cm**-3
 IMFS = {"salpeter": power_law_imf([2.35], [0.1, 100]), "kroupa": power_law_imf([1.3, 2.3], [0.1, 0.5, 100])}
-BPT_CLASSES = ("star-forming", "composite", "AGN")
+BPT_CLASSES = ("star-forming", "composite", "AGN", "metal-poor starburst or AGN")
 # log([O III]/Hβ) = 0.61 / (log([N II]/Hα) − a) + b, left of a.
 BPT_CURVES = {"Kauffmann et al. 2003": (0.05, 1.3), "Kewley et al. 2001": (0.47, 1.19)}
+# Green Peas lie just above Kewley's curve. Left of this log([N II]/Hα), its model error decides nothing.
+_METAL_POOR, _KEWLEY_ERROR = -0.7, 0.1
 SFR_PER_HALPHA = 7.9e-42  # M☉/yr per erg/s: Kennicutt 1998, for Salpeter's IMF over 0.1–100 M☉
 _MAX_EBV = 5.0
 _WAVES = {key: line.wave for key, line in LineModel().lines.items()} | {"oii_3727": 3728.5}
@@ -62,7 +64,8 @@ def diagnose_gas(
     k = dict(zip(_WAVES, dust_k(attenuation, list(_WAVES.values())).tolist(), strict=True))
 
     found, reasons = Result(), dict[str, str]()
-    for name in [*meta["component_names"], "total"]:
+    impossible = _impossible_split(lines, kelvin) if area else None
+    for name in [*([] if impossible else meta["component_names"]), "total"]:
         fluxes = {key: lines[flux] for key in _WAVES if (flux := f"gas.{name}.flux_{key}") in lines}
         estimates = _Gas(fluxes, k, kelvin).measure(floor, area, sfr)
         found.estimates |= {f"gas.{name}.{key}": value for key, value in known(estimates).items()}
@@ -75,6 +78,12 @@ def diagnose_gas(
         if (key := f"gas.{n}.bpt_class") in found
     }
     found.flags = _flags(found, meta, reasons, classes, kelvin)
+    if impossible:
+        found.flags["gas.split"] = (
+            f"The {impossible} component's Hα/Hβ is far below case B, so the components probably stand for "
+            "an error in the resolution or the wavelength scale. Only the total has diagnostics, and there "
+            "is no outflow mass. Check fwhm, or fit the blue and the red lines apart."
+        )
     found.meta["gas"] = meta | {
         "distance": None if distance is None else str(distance),
         "magnification": magnification,
@@ -92,11 +101,35 @@ def diagnose_gas(
     return lines | found
 
 
+def bpt_curves(log_nii_halpha: Array) -> list[Array]:
+    """log([O III]/Hβ) on each of BPT_CURVES, then where AGN clearly begin."""
+    x, (first, second) = log_nii_halpha, BPT_CURVES.values()
+    margin = np.where(x < _METAL_POOR, _KEWLEY_ERROR, 0)
+    return [
+        0.61 / np.minimum(x - a, -1e-9) + b for a, b in (first, second, [each + margin for each in second])
+    ]
+
+
 def bpt_class(log_nii_halpha: ArrayLike, log_oiii_hbeta: ArrayLike) -> np.ndarray:
     """The index into BPT_CLASSES."""
     x, y = np.asarray(log_nii_halpha), np.asarray(log_oiii_hbeta)
-    beyond = [(x >= a) | (y > 0.61 / np.minimum(x - a, -1e-9) + b) for a, b in BPT_CURVES.values()]
-    return np.where(beyond[0], 1 + beyond[1], 0)  # the curves cross at the far left, where Kauffmann's rules
+    kauffmann, kewley, clearly = (y > curve for curve in bpt_curves(x))
+    # The curves cross at the far left, where Kauffmann's rules.
+    return np.select([~kauffmann, ~kewley, clearly], [0, 1, 2], 3)
+
+
+def _impossible_split(lines: Result, kelvin: float) -> str | None:
+    """The component whose Hα/Hβ is under 80% of both case B and the total's, in 99% of the samples."""
+    meta = lines.meta["gas"]
+    if not {"halpha", "hbeta"} <= meta["measured"].keys():
+        return None
+    total = lines["gas.total.flux_halpha"].best / max(lines["gas.total.flux_hbeta"].best, 1e-200)
+    least = 0.8 * min(total, float(atomic.emissivity("halpha", kelvin) / atomic.emissivity("hbeta", kelvin)))
+    for name in meta["component_names"]:
+        red, blue = (lines[f"gas.{name}.flux_{key}"].samples for key in ("halpha", "hbeta"))
+        if np.mean(red < least * blue) > 0.99:
+            return name
+    return None
 
 
 def _photons_per_halpha(kelvin: float) -> float:
@@ -252,7 +285,9 @@ def _classify(x: Estimate, y: Estimate) -> Estimate:
     corners = bpt_class([[x.best], [far[0]]], [y.best, far[1]])
     if np.ptp(corners):
         return unknown("a line ratio is only a limit")
-    return Estimate(corners[0, 0], bpt_class(x.samples, y.samples), note=BPT_CLASSES[corners[0, 0]])
+    best, samples = corners[0, 0], bpt_class(x.samples, y.samples)
+    doubt = f" ({share:.0%} of samples)" if (share := np.mean(samples == best)) < 0.95 else ""
+    return Estimate(best, samples, note=BPT_CLASSES[best] + doubt)
 
 
 def _flags(
@@ -273,7 +308,7 @@ def _flags(
     elif "gas.total.ebv" in found and "halpha" not in meta["measured"]:
         flags["gas.reddening"] = "Without Hα, the reddening is from Hβ/Hγ, and L(Hα) is from Hβ in case B."
     if classes:
-        flags["gas.bpt"] = f"BPT class: {', '.join(f'{name} {kind}' for name, kind in classes.items())}."
+        flags["gas.bpt"] = f"BPT class: {'; '.join(f'{name} {kind}' for name, kind in classes.items())}."
     if (measured := found.get("gas.total.t_e")) and abs(measured.best / kelvin - 1) > 0.2:
         flags["gas.temperature"] = (
             f"[O III] gives {measured.best:.0f} K, but densities and masses assume {kelvin:.0f} K. "

@@ -94,13 +94,16 @@ def _lines(result: Result) -> Figure:
 
 
 def _bpt(result: Result) -> Figure:
-    from popsynth.gas.diagnostics import BPT_CURVES
+    from popsynth.gas.diagnostics import BPT_CLASSES, BPT_CURVES, bpt_curves
 
     figure = new_figure(5.5, 5, "BPT diagram")
     axes = figure.subplots()
-    for (label, (pole, level)), style in zip(BPT_CURVES.items(), ("--", "-"), strict=True):
-        x = np.linspace(-1.28 if style == "--" else -3, pole - 0.15, 200)  # the curves cross at −1.28
-        axes.plot(x, 0.61 / (x - pole) + level, style, color=DATA, lw=1, label=label)
+    x = np.linspace(-3, 0.4, 700)
+    kauffmann, kewley, clear = bpt_curves(x)
+    for label, curve, style in zip(BPT_CURVES, (kauffmann, kewley), ("--", "-"), strict=True):
+        axes.plot(x, np.maximum(curve, -10), style, color=DATA, lw=1, label=label)
+    floor = np.maximum(kauffmann, kewley)
+    axes.fill_between(x, floor, clear, where=clear > floor, color=MASKED, lw=0, label=BPT_CLASSES[3])
     points = [(-2.0, -1.2), (0.6, 1.4)]
     for name, colour in COLOURS.items():
         across, up = (result.get(f"gas.{name}.log_{ratio}") for ratio in ("nii_halpha", "oiii_hbeta"))
@@ -111,8 +114,8 @@ def _bpt(result: Result) -> Figure:
             arrows |= {"uplims": up.limit == "upper", "lolims": up.limit == "lower"}
             axes.errorbar(x0, y0, yerr or 0.15, xerr or 0.15, "o", color=colour, label=name, **arrows)
     for text, position in {
-        "star-forming": (-1.3, -0.5),
-        "composite": (-0.22, -0.9),
+        "star-forming": (-1.5, 0.1),
+        "composite": (-0.2, -1.1),
         "AGN": (0.15, 0.9),
     }.items():
         axes.text(*position, text, color="gray")

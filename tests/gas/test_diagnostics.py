@@ -87,6 +87,28 @@ def test_bpt_classes():
     assert bpt_class(*np.transpose(points)).tolist() == [0, 1, 2, 1, 2, 0]
 
 
+def test_green_peas_are_not_called_agn(simulate):
+    pea = replace(haro11_gas("C")[0], ebv=0, oiii=10**0.90, nii=2.863 * 10**-1.36)  # as J1152+3400
+    assert diagnose(simulate([pea], 3000))["gas.total.bpt_class"].note == "metal-poor starburst or AGN"
+    assert bpt_class([-1.36, -0.5], [1.1, 0.6]).tolist() == [2, 2]
+
+
+def test_a_class_on_a_boundary_says_so(simulate):
+    edge = replace(
+        haro11_gas("C")[0], ebv=0, oiii=10 ** (1.3 - 0.61 / 0.65), nii=2.863 * 10**-0.6
+    )  # Kauffmann's
+    spectrum = simulate([edge]).replace(flux=simulate([edge], None).flux)
+    assert "% of samples" in diagnose(spectrum)["gas.total.bpt_class"].note
+
+
+def test_components_that_stand_for_a_wrong_resolution_get_no_diagnostics(simulate):
+    blue, red = simulate("C", 1000, fwhm=2.7), simulate("C", 1000, fwhm=7)
+    result = diagnose(blue.replace(flux=np.where(blue.wave < 6000, blue.flux, red.flux)))
+    assert "gas.split" in result.flags
+    assert "gas.broad.l_hbeta" not in result
+    assert result["gas.total.ebv"].best == pytest.approx(0.46, abs=0.02)
+
+
 def test_within_range():
     samples = np.linspace(-1, 99, 1001)
     assert within_range(Estimate(49, samples), 0, 200).limit is None
