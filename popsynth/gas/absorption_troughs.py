@@ -20,10 +20,11 @@ _SMOOTHING, _CORE, _CLOSE = 100.0, 50.0, 1000.0  # km/s
 
 @dataclass(frozen=True)
 class Trough:
-    """One line within its ion's velocity range. Rows are the data, then the noise draws."""
+    """One line on the velocity grid. Rows are the data, then the noise draws."""
 
     line: Line
-    depth: Array  # masked bins are interpolated
+    inside: Mask  # the ion's range, which each draw finds anew
+    depth: Array  # 0 outside it; masked bins are interpolated
     error: Array
     hidden: float  # the share of the ion's absorption on masked bins
     has_wing: bool  # whether the blue wing, which sets v90 and v95, is unmasked
@@ -59,22 +60,32 @@ def find_troughs(
         searched = within(velocity, given or _CORE_SEARCH) & (total > 0)
         if not searched.any():
             return span, []
+        rows = slice(1 if rounds_left else None)
         mean = np.sum(
-            [weight * profile[1][0] for weight, profile in zip(weights, profiles, strict=True)], axis=0
+            [weight * each[1][rows] for weight, each in zip(weights, profiles, strict=True)], axis=0
         )
-        mean = np.interp(velocity, velocity[total > 0], mean[total > 0] / total[total > 0])
+        mean = _filled(mean / np.where(total > 0, total, 1), total == 0)
         smooth = uniform_filter1d(mean, 2 * int(_SMOOTHING / 2 / (velocity[1] - velocity[0])) + 1)
         if rounds_left:
-            span = _extent(velocity, smooth, int(np.argmax(np.where(searched, smooth, -np.inf))), total)
+            span = _extent(velocity, smooth[0], searched, total)
 
-    absorbed = np.maximum(smooth, 1e-3) * inside
+    # Noise moves the ends of a faint trough, and with them its velocities: the errors must hold that.
+    ranges = np.tile(inside, (len(smooth), 1))
+    if not given and span != _TYPICAL:
+        first, last = _ends(velocity, smooth[1:], inside)
+        ranges[1:] = (velocity >= velocity[first, None]) & (velocity <= velocity[last, None])
+    shape = _filled(mean * inside, inside & (total == 0))
+    absorbed = np.maximum(smooth[0], 1e-3) * inside
     absorbed /= absorbed.sum()
     core, wing = abs(velocity - velocity[np.argmax(absorbed)]) <= _CORE, np.cumsum(absorbed) < 0.15
     return span, [
         Trough(
             line,
-            _filled(depth[:, inside], mask[inside]),
-            error[inside],
+            ranges,
+            np.where(
+                ranges, np.where(inside | mask, _patched(depth * inside, mask & inside, shape), depth), 0
+            ),
+            error,
             hidden=float(absorbed[mask].sum()),
             has_wing=bool(absorbed[mask & wing].sum() <= CLEAN),
             isolated=isolated[line],
@@ -86,18 +97,30 @@ def find_troughs(
     ]
 
 
-def _extent(velocity: Array, smooth: Array, deepest: int, weight: Array) -> Span:
-    """Where the smoothed profile first regains the continuum, if there is a trough of 4σ between."""
-    ends = np.flatnonzero((smooth <= 0.01) | ~within(velocity, _WIDEST))
-    first, last = ends[ends <= deepest].max(), ends[ends >= deepest].min()
+def _ends(velocity: Array, smooth: Array, searched: Mask) -> tuple[np.ndarray, np.ndarray]:
+    """The bins where each row first regains the continuum, to either side of its deepest `searched` bin."""
+    bins, deepest = np.arange(velocity.size), np.argmax(np.where(searched, smooth, -np.inf), axis=1)[:, None]
+    clear = (smooth <= 0.01) | ~within(velocity, _WIDEST)
+    return np.max(bins * (clear & (bins <= deepest)), axis=1), np.argmax(clear & (bins >= deepest), axis=1)
+
+
+def _extent(velocity: Array, smooth: Array, searched: Mask, weight: Array) -> Span:
+    """Between the ends of the smoothed profile, if there is a trough of 4σ."""
+    (first,), (last,) = _ends(velocity, smooth[None], searched)
     signal, weights = smooth[first : last + 1], weight[first : last + 1]
     if last - first < 2 or signal @ weights <= 4 * np.sqrt(weights.sum()):
         return _TYPICAL
     return float(velocity[first]), float(velocity[last])
 
 
+def _patched(depth: Array, mask: Mask, shape: Array) -> Array:
+    """Masked bins follow the ion's `shape`, scaled to this line. A straight line would overfill a wing."""
+    guide = shape * np.linalg.lstsq(shape[0, ~mask, None], depth[0, ~mask])[0]
+    return guide + _filled(depth - guide, mask)
+
+
 def _filled(depth: Array, mask: Mask) -> Array:
-    """Linear across masked bins, with no absorption just outside the range."""
+    """Linear across masked bins, with no absorption just outside the grid."""
     padded, nodes = np.pad(depth, [(0, 0), (1, 1)]), np.flatnonzero(np.r_[True, ~mask, True])
     position = np.interp(np.arange(1, mask.size + 1), nodes, np.arange(nodes.size))
     below = position.astype(int)

@@ -104,6 +104,15 @@ def test_a_whole_run_and_its_figures_from_the_file(tmp_path):
     assert gas.figures(Result()) == absorption.figures(Result()) == budget.figures(Result()) == {}
 
 
+def test_an_optical_spectrum_keeps_its_outflow_and_names_the_missing_absorption():
+    wave = np.arange(4650, 7000, 1.25) * u.AA
+    optical = simulate_lines(haro11_gas("B"), wave, 0.0206, fwhm=2.7 * u.AA, snr=300)
+    tables = {"absorption": {}, "outflow": {"samples": 100}}
+    result = popsynth.run(popsynth.Target(redshift=0.0206, spectrum=[{"path": optical}], **tables))
+    assert result["outflow.v_max"].best == pytest.approx(432, rel=0.05)
+    assert "Si II 1260" in result.flags["absorption.missing"]
+
+
 def test_uncovered_lines_are_an_error_only_if_nothing_else_was_measured():
     ultraviolet = simulate(KNOT_B, np.arange(1250, 1700, 0.2) * u.AA, 0.0206, fwhm=0.6 * u.AA)
     target = {"redshift": 0.0206, "spectrum": [{"path": ultraviolet}], "outflow": {}}

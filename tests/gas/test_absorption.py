@@ -54,6 +54,30 @@ def test_thin_lines_give_their_column():
     assert (column.limit, column.best) == (None, pytest.approx(13.6, abs=0.04))
 
 
+def test_faint_lines_are_flagged_and_their_errors_hold_the_range():
+    results = [measure(simulate(14.0, 1.0, snr=14, seed=seed), lines=["Si II 1526"]) for seed in range(80)]
+    speeds = [r["absorption.si_ii.centroid"] for r in results if "absorption.faint" in r.flags]
+    assert len(speeds) > 50
+    assert 0.6 <= np.mean([speed.low <= -150 <= speed.high for speed in speeds]) <= 0.8
+
+
+def test_thin_lines_do_not_claim_full_covering():
+    # Without the weaker line, no saturation fits, and every draw is best at a fraction of 1.
+    result = measure(simulate(14.3, 0.5, snr=25, names=["Si II 1526"]), lines=["Si II 1304", "Si II 1526"])
+    covering = result["absorption.si_ii.covering_fraction"]
+    assert covering.limit == "lower"
+    assert 0.1 < covering.best < 0.5
+
+
+def test_a_blended_line_is_flagged():
+    spectrum = simulate(snr=100, redshift=0.045)
+    blend = 1 - depth("Si II 1304", C_KMS * (WAVE / (1304.37 * 1.045) - 1), 14.5, 1, centre=50, sigma=40)
+    clean = measure(spectrum, 0.045)
+    assert "absorption.discordant" not in clean.flags
+    assert clean["absorption.si_ii_1304.centroid"].best == pytest.approx(-150, abs=12)  # O I hides its wing
+    assert "Si II 1304." in measure(spectrum.scaled(blend), 0.045).flags["absorption.discordant"]
+
+
 def test_black_and_absent_lines_are_limits():
     result = measure(simulate(15.2, 1.0), lines=[*SILICON, "C II 1334", "Si II 1190"])
     assert result["absorption.si_ii_1260.log_n"].limit == "lower"

@@ -32,7 +32,7 @@ class AbsorptionSettings(Settings):
 
 
 def run(settings: AbsorptionSettings, state: RunState) -> Result:
-    """Measure the lines, against the stellar model if there is one."""
+    """Measure the lines, against the stellar model if there is one. A lack of lines spares other results."""
     from popsynth.gas.absorption import DEFAULT_LINES, measure_absorption
     from popsynth.gas.inputs import NotCoveredError
     from popsynth.spectra.masks import MaskOptions
@@ -49,6 +49,4 @@ def run(settings: AbsorptionSettings, state: RunState) -> Result:
             seed=state.seed,
         )
     except NotCoveredError as error:
-        if "stars" not in state.result.meta:
-            raise
         return Result(flags={"absorption.missing": f"There are no absorption results. {error}"})
