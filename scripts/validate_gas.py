@@ -1,6 +1,6 @@
 """Check the line fits, the outflow test and the absorption velocities on simulated and real spectra.
 
-Name parts to run only those: table, knots, alarms, coverage, methods, emission, absorption.
+Name parts to run only those: table, knots, alarms, coverage, methods, troughs, emission, absorption.
 """
 
 import sys
@@ -16,6 +16,8 @@ from astropy.io import fits
 from real_spectra import CLASSY, DATA, targets
 
 from popsynth import Result, Spectrum
+from popsynth.core.lines import ABSORPTION
+from popsynth.core.units import C_KMS, FLAM
 from popsynth.feedback import outflow, outflow_energetics
 from popsynth.gas import (
     GasComponent,
@@ -121,6 +123,11 @@ def alarms() -> None:
         ),
         "one Gaussian, correlated noise": (simulated(single, None), 400, "correlated"),
         "one Gaussian, errors half the noise": (simulated(single, None), 400, "underestimated"),
+        "one Gaussian, resolution not given": (
+            simulated(single, None, wave=sdss, fwhm=7).replace(fwhm=None),
+            100,
+            "white",
+        ),
         "one Gaussian and a spike": (simulated(single, None), 300, "spikes"),
         "knot B": (simulated(haro11_gas("B"), None), 400, "white"),
     }
@@ -132,7 +139,7 @@ def alarms() -> None:
         )
 
 
-def random_gas(rng: np.random.Generator, components: int) -> list[GasComponent]:
+def random_gas(rng: np.random.Generator, components: int, peak: bool) -> list[GasComponent]:
     sigma = rng.uniform(40, 110)
     narrow = GasComponent(rng.uniform(-100, 100) * KMS, sigma * KMS, 1e-14 * FLUX, rng.uniform(0.1, 0.6))
     broad = replace(
@@ -142,6 +149,10 @@ def random_gas(rng: np.random.Generator, components: int) -> list[GasComponent]:
         hbeta=rng.uniform(0.2, 1.5) * narrow.hbeta,
         density=rng.choice([100, 300, 1000]) * u.cm**-3,
     )
+    if peak:  # the worst case for the prior on the offset
+        broad = replace(
+            broad, velocity=narrow.velocity - rng.uniform(200, 400) * KMS, sigma=1.2 * sigma * KMS
+        )
     return [narrow, broad][:components]
 
 
@@ -161,11 +172,11 @@ def _hits(result: Result, truth: dict[str, float]) -> Iterable[tuple[str, bool]]
 
 
 def detections(
-    rng: np.random.Generator, components: int, snr: float
+    rng: np.random.Generator, components: int, snr: float, peak: bool = False
 ) -> Iterator[tuple[Result, dict[str, float]]]:
     """Fits, with their truths, of random gas in which the test finds the true number of components."""
     for _ in range(500):
-        gas = random_gas(rng, components)
+        gas = random_gas(rng, components, peak)
         clean = simulated(gas, None)
         design, error = Design([clean], Z, LineModel()), np.full(MUSE.size, clean.flux.max() / snr)
         fluxes = clean.flux + error * rng.standard_normal(
@@ -175,28 +186,30 @@ def detections(
         found = decompose(design, rows, np.full(rows.shape, 1 / error[0]), 2, LineModel().false_alarm)
         for flux in fluxes[found.count == components]:
             yield (
-                fit_lines(clean.replace(flux=flux, error=error, has_errors=True), Z, samples=160),
+                fit_lines(clean.replace(flux=flux, error=error, has_errors=True), Z, samples=200),
                 truths(gas),
             )
 
 
 def coverage() -> None:
     """How often the 68% interval holds the truth, where the fit has the true number of components."""
-    rng, by_name = np.random.default_rng(2), defaultdict(list)
-    row("Peak S/N", "One Gaussian", "Two Gaussians")
-    for snr in SNRS:
-        cells = []
-        for components in (1, 2):
-            results = list(islice(detections(rng, components, snr), 200 if snr < 50 else 100))
-            hits = [pair for each in results for pair in _hits(*each)]
-            for name, hit in hits:
-                by_name[name].append(hit)
-            cells.append(
-                f"{np.mean([hit for _, hit in hits]):.0%} ({len(results)} fits)" if hits else "none found"
+    rng = np.random.default_rng(2)
+    names = truths(random_gas(rng, 2, False))
+    row("Gas", "Peak S/N", "Fits", "All", *names)
+    cases = {"one": (1, False, SNRS), "wing": (2, False, SNRS), "second peak": (2, True, (10, 50))}
+    for label, (components, peak, snrs) in cases.items():
+        for snr in snrs:
+            results = list(islice(detections(rng, components, snr, peak), 250 if label == "wing" else 120))
+            hits = defaultdict(list)
+            for name, hit in (pair for each in results for pair in _hits(*each)):
+                hits["all"].append(hit)
+                hits[name].append(hit)
+            row(
+                label,
+                snr,
+                len(results),
+                *(f"{np.mean(hits[n]):.0%}" if hits[n] else "" for n in ("all", *names)),
             )
-        row(snr, *cells)
-    for name, held in by_name.items():
-        row(name, f"{np.mean(held):.1%} of {len(held)}")
 
 
 def methods() -> None:
@@ -222,6 +235,37 @@ def methods() -> None:
                 f"{sigma:.1f} km/s",
                 f"{flux / truth[names[2]]:.1%}",
             )
+
+
+def troughs() -> None:
+    """How often the 68% intervals of a simulated Si II 1526, with a blue wing, hold the truth."""
+    line, rng = ABSORPTION["Si II 1526"], np.random.default_rng(3)
+    velocity = np.arange(-4000.0, 4000, 10)
+    wave = line.wave * 1.1 * (1 + velocity / C_KMS)
+    depth = sum(
+        a * np.exp(-0.5 * ((velocity - v) / s) ** 2) for a, v, s in ((0.4, -100, 70), (0.15, -280, 150))
+    )
+    truth = {
+        "ew": depth.sum() * 10 / C_KMS * line.wave,
+        "centroid": depth @ velocity / depth.sum(),
+        "v90": np.interp(0.1, np.cumsum(depth) / depth.sum(), velocity + 5),
+    }
+    row("S/N per 10 km/s", "Flagged faint", *truth)
+    for snr in (4, 10, 30):
+        error = np.full(wave.size, 1e-14 / snr)
+        fluxes = 1e-14 * (1 - depth) + error * rng.standard_normal((150, wave.size))
+        spectra = (Spectrum(wave * u.AA, flux * FLAM, error * FLAM) for flux in fluxes)
+        results = [measure_absorption(each, 0.1, lines=[line.name], samples=100) for each in spectra]
+        results = [result for result in results if "absorption.si_ii_1526.v90" in result]
+        held = [
+            [
+                (x := result[f"absorption.si_ii_1526.{name}"]).low <= value <= x.high
+                for name, value in truth.items()
+            ]
+            for result in results
+        ]
+        faint = sum("absorption.faint" in result.flags for result in results)
+        row(snr, f"{faint} of {len(results)}", *(f"{share:.0%}" for share in np.mean(held, axis=0)))
 
 
 def emission() -> None:
@@ -287,7 +331,7 @@ def absorption() -> None:
 
 
 if __name__ == "__main__":
-    for part in (table, knots, alarms, coverage, methods, emission, absorption):
+    for part in (table, knots, alarms, coverage, methods, troughs, emission, absorption):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             print(f"\n{part.__doc__}")
             part()
