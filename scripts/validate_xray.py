@@ -148,10 +148,10 @@ def pj_spectra(runs: int) -> None:
         results = report("PJ1053+60 spectra", fit, "xray/intervals", truths, runs)
     for name, truth in truths.items():
         found = [result[f"xray.{name}"] for result in results]
-        held = [sum(holds(estimate, truth, level) for estimate in found) for level in (68, 90)]
+        held = [np.mean([holds(estimate, truth, level) for estimate in found]) for level in (68, 90)]
         print(
             f"  {name:16} posterior median {np.median([estimate.median for estimate in found]):9.3g}; "
-            f"held {held[0]}, {held[1]} times; {sum(bool(estimate.limit) for estimate in found)} limits"
+            f"held {held[0]:.0%}, {held[1]:.0%}; {sum(bool(estimate.limit) for estimate in found)} limits"
         )
     for flag in ("other_solution", "posterior"):
         print(f"  flagged {flag}: {sum(f'xray.{flag}' in result.flags for result in results)}")
@@ -170,7 +170,7 @@ def pj_images(runs: int) -> None:
     report("PJ1053+60 image", fit, "xray/image/intervals", truths, runs)
 
 
-PARTS = {haro_spectra: 200, haro_images: 200, second_sources: 400, pj_spectra: 16, pj_images: 60}
+PARTS = {haro_spectra: 200, haro_images: 200, second_sources: 400, pj_spectra: 60, pj_images: 60}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
