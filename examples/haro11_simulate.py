@@ -90,7 +90,7 @@ def far_ultraviolet(knot: Knot) -> Spectrum:
 
 def optical(name: str) -> Spectrum:
     """Stars and emission lines, behind the Milky Way's dust."""
-    knot, wave = KNOTS[name], np.arange(4640, 7020, 0.3)
+    knot, wave = KNOTS[name], np.arange(4640, 7020, 0.05)
     stars, fwhm = starlight(knot, wave, "muse"), INSTRUMENTS["muse"].fwhm(wave) * u.AA
     lines = simulate_lines(haro11_gas(name), wave * u.AA, knot.redshift, fwhm=fwhm)
     return stars.replace(flux=(stars.flux + lines.flux) * transmission("ccm89", wave, EBV_MW))

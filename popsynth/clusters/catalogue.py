@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.table import Table
+from astropy.table import Column, Table
 
 from popsynth.clusters.columns import error_column, marked_numbers
 from popsynth.clusters.legus import CLUSTER_CLASSES, NOT_DETECTED, is_legus, name_legus_columns
@@ -53,9 +53,9 @@ class Catalogue:
         table.meta.clear()
         for index, band in enumerate(self.bands):
             name = column_key(band.name)
-            table[name] = self.magnitudes[:, index] * u.ABmag
-            table[f"{name}_err"] = self.errors[:, index] * u.mag
-            table[f"{name}_limit"] = self.limits[:, index] * u.ABmag
+            table[name] = Column(self.magnitudes[:, index], unit=u.ABmag)
+            table[f"{name}_err"] = Column(self.errors[:, index], unit=u.mag)
+            table[f"{name}_limit"] = Column(self.limits[:, index], unit=u.ABmag)
         return table
 
 

@@ -83,7 +83,7 @@ def fit_clusters(
         unit = _UNITS.get(
             name.removeprefix("second_").removesuffix("_low").removesuffix("_median").removesuffix("_high")
         )
-        _add(table, name, Column(_spread(values, fitted), unit=unit))
+        _add(table, name, Column(_spread(values, fitted), unit=unit, copy=False))
     _add(table, "fitted", fitted)
     accepted, class_flags = _accepted(catalogue, selection, members == "")
     _add(table, "counted", fitted & accepted)
@@ -95,7 +95,7 @@ def fit_clusters(
         "model/magnitudes": magnitudes,
         "model/remaining": remaining,
         **{
-            f"model/feedback/{n}": per_mass * FEEDBACK_UNITS[n] / u.Msun
+            f"model/feedback/{n}": per_mass << FEEDBACK_UNITS[n] / u.Msun
             for n, per_mass in seds.feedback(ages).items()
         },
         "pivots": [band.pivot for band in seds.bands] * u.AA,
@@ -235,7 +235,7 @@ def _add(table: Table, name: str, column: Any) -> None:
     if name in table.colnames:
         _add(table, f"catalogue_{name}", table[name])
         table.remove_column(name)
-    table[name] = column
+    table.add_column(column, name=name, copy=False)
 
 
 def _flags(columns: dict[str, np.ndarray], seds: ClusterSEDs, count: int) -> dict[str, str]:

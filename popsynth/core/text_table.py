@@ -23,7 +23,8 @@ _RULE = ' \t,;|"-=+*_:'  # a line of only these is empty or decoration
 _MISSING = {"", "-", "--", "...", "na", "n/a", "#n/a", "null", "none", "indef"}
 _NUMBER = r"[-+−]?(?:(?:\d[\d.,]*|\.\d+)(?:[ed][-+−]?\d+)?|nan|inf(?:inity)?)"
 _IS_NUMBER = re.compile(_NUMBER, re.I).fullmatch
-_TWO_NUMBERS = re.compile(rf"{_NUMBER}[ \t]+{_NUMBER}(?:\s|$)", re.I).match
+_SEXAGESIMAL = r"[-+]?\d\d \d\d \d\d(?:\.\d*)?$"
+_TWO_NUMBERS = re.compile(rf"(?!{_SEXAGESIMAL}){_NUMBER}[ \t]+{_NUMBER}(?:\s|$)", re.I).match
 # A word of a line split at spaces: quoted text, or a name with its unit in brackets, stays whole.
 _WORD = re.compile(r'"[^"]*"|[^\s\[(]*\s*(?:\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\))|\S+')
 _BRACKETED = re.compile(r"(.*?)\s*[\[(](.*)[\])]")

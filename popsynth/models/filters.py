@@ -86,9 +86,13 @@ class Filter:
 
         wave, curve = self.wave, self.throughput
         to_node = np.r_[0, np.cumsum(integral(wave[:-1], wave[1:], curve[:-1], curve[1:]))]
-        limit = np.clip(limit, wave[0], wave[-1])
+        photons, inside = np.where(limit < wave[-1], 0, to_node[-1]), (limit > wave[0]) & (limit < wave[-1])
+        limit = limit[inside]
         node = np.searchsorted(wave, limit, side="right") - 1
-        return to_node[node] + integral(wave[node], limit, curve[node], np.interp(limit, wave, curve))
+        photons[inside] = to_node[node] + integral(
+            wave[node], limit, curve[node], np.interp(limit, wave, curve)
+        )
+        return photons
 
     def __repr__(self) -> str:
         return f"<Filter {self.name!r}: pivot {self.pivot:.0f} Å>"
