@@ -1,7 +1,7 @@
 """Whether the comparison of histories counts the bursts, on simulated FUV + optical knots at S/N 20.
 
 Knots are drawn from each history's priors, and kept if every burst gives 15% of the light somewhere and
-the ages differ threefold. Usage: validate_counts.py [KNOTS OF EACH KIND]
+the ages differ threefold. Usage: validate_counts.py [KNOTS OF EACH KIND] [FIRST SEED]
 """
 
 import sys
@@ -28,10 +28,10 @@ def distinct_bursts(model: StellarModel, rng: np.random.Generator) -> list[Burst
                 return bursts
 
 
-def main(knots: str = "40") -> None:
+def main(knots: str = "100", first: str = "100") -> None:
     """Print the confusion table, after each knot's evidences."""
     histories, counts = standard_histories(StellarModel()), Counter[tuple[str, str]]()
-    for seed in range(int(knots)):
+    for seed in range(int(first), int(first) + int(knots)):
         for number, truth in enumerate(list(histories)[:3]):
             bursts = distinct_bursts(histories[truth], np.random.default_rng([seed, number]))
             result = compare_models(

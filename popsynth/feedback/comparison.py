@@ -14,6 +14,7 @@ from popsynth.feedback.stellar import stellar_feedback
 from popsynth.spectra.masks import MaskOptions
 from popsynth.stars import Band, StellarModel
 from popsynth.stars.comparison import fit_alike, standard_histories
+from popsynth.stars.distinct import MIN_AGE_RATIO, MIN_LIGHT
 from popsynth.stars.fit import set_up
 
 _COMPARED = (
@@ -25,8 +26,8 @@ _COMPARED = (
     "feedback.e_sn",
 )
 _DECISIVE = 0.95
-# Dust can hide an extra population at almost no cost in evidence, so one counts only if the data ask for it.
-_ODDS_AGAINST_ANOTHER = 10.0
+_INDISTINCT = 0.1  # the prior weight that stays with populations that may be hidden or alike
+_RAREST = 0.002  # priors that so seldom give distinct populations are taken as they are
 
 
 def compare_models(
@@ -59,13 +60,10 @@ def compare_models(
         },
         seed,
     )
-    evidence = np.array([fit["stars.log_evidence"].best for fit in fits.values()])
+    evidence = np.array([_log_evidence(fit) for fit in fits.values()])
     evidence -= evidence.max()
-    odds = np.exp(evidence) / _ODDS_AGAINST_ANOTHER ** np.array(
-        [len(m.populations) for m in histories.values()]
-    )
-    probability = odds / odds.sum()
-    preferred = list(fits)[int(np.argmax(odds))]
+    probability = np.exp(evidence) / np.exp(evidence).sum()
+    preferred = list(fits)[int(np.argmax(evidence))]
 
     found, rows = Result(), []
     for (name, fit), relative, chance in zip(fits.items(), evidence, probability, strict=True):
@@ -99,7 +97,19 @@ def compare_models(
     )
     method = (
         "Histories were compared by their Bayesian evidence, with the noise scales of the best-fitting one, "
-        f"and prior odds of {_ODDS_AGAINST_ANOTHER:g} to 1 against each further population."
+        f"and {1 - _INDISTINCT:.0%} of each prior on populations that all give {MIN_LIGHT:.0%} of the light "
+        f"somewhere and differ in age by a factor of {MIN_AGE_RATIO:g}."
     )
     found.meta["comparison"] = {"preferred": preferred, "method": method}
     return found
+
+
+def _log_evidence(fit: Result) -> float:
+    """Under a prior that puts most of its weight on distinct populations.
+
+    Dust can hide an extra population at almost no cost in the plain evidence. Cutting a prior to a region
+    multiplies the evidence by the region's posterior over its prior probability (Klugkist et al. 2005).
+    """
+    chance = fit.meta["stars"]["distinct"]
+    gain = chance["posterior"] / chance["prior"] if chance["prior"] > _RAREST else 1.0
+    return fit["stars.log_evidence"].best + np.log(_INDISTINCT + (1 - _INDISTINCT) * gain)

@@ -67,6 +67,11 @@ class DerivedValues:
                 "xi_ion": (self._xi_ion(), u.Hz / u.erg),
             }
 
+    def light_shares(self, windows: Array) -> Array:
+        """[window, row, component]: shares of the observed light, in rest windows [window, low or high]."""
+        light = self._light(self._means(windows), windows)
+        return light / light.sum(axis=-1, keepdims=True)
+
     def _means(self, windows: Array) -> Array:
         """[window, template]: the mean luminosity density per solar mass."""
         columns = []

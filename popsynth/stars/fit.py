@@ -15,6 +15,7 @@ from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import Array
 from popsynth.spectra.masks import MaskOptions
 from popsynth.stars.best_fit import BestFit, Problem, find_best_fit
+from popsynth.stars.distinct import distinct_chances
 from popsynth.stars.flags import prior_only, stellar_flags, unneeded_populations
 from popsynth.stars.forward import ForwardModel, dilution
 from popsynth.stars.library import Library
@@ -123,6 +124,7 @@ def add_errors(
     result = summarise(best, samples, variance_scale)
     if samples is not None and errors == "posterior":
         result.meta["stars"]["prior_only"] = prior_only(best, samples)
+        result.meta["stars"]["distinct"] = distinct_chances(best, samples.solutions, rng)
     result.flags |= stellar_flags(best, samples, result, variance_scale, unneeded)
     if not best.problem.calibrated:
         result.flags["stars.normalised"] = (

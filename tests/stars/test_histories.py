@@ -107,6 +107,10 @@ def test_an_upper_limit_acts_only_when_it_is_exceeded(knot, errors):
     [
         ([Burst(8.3, 0.006, 1e7, 0.2)], "one_burst"),
         ([Burst(2.3, 0.006, 2e6, 0.1), Burst(30, 0.008, 4e7, 0.15)], "two_bursts"),
+        (
+            [Burst(2.3, 0.006, 2e6, 0.1), Burst(8, 0.008, 1e7, 0.15), Burst(80, 0.004, 3e8, 0.3)],
+            "three_bursts",
+        ),
     ],
 )
 def test_the_evidence_counts_the_bursts(knot, truth, expected):
@@ -119,7 +123,16 @@ def test_the_evidence_counts_the_bursts(knot, truth, expected):
         "three_bursts",
         "constant",
     ]
-    q_h = burst_feedback(load_grid(), *np.transpose([(b.age, b.metallicity, b.mass) for b in truth]))[
+    q_h = burst_feedback(load_grid(), *np.transpose([(b.age, b.metallicity, b.mass) for b in truth[:2]]))[
         "q_h"
     ].sum()
     assert result[f"comparison.{expected}.q_h"].median == pytest.approx(q_h, rel=0.25)
+
+
+def test_the_chance_of_distinct_populations_against_a_closed_form(knot):
+    """Two bursts of equal fixed mass and dust both show, so only their ages, log-uniform in 1–4 Myr, decide."""
+    model = StellarModel([Population((1, 4), 0.004, 0.1, 1e6)] * 2)
+    spectra = knot.observe([Burst(1.2, 0.004, 1e6, 0.1), Burst(3.6, 0.004, 1e6, 0.1)])
+    chances = knot.fit(spectra, "posterior", model=model).meta["stars"]["distinct"]
+    assert chances["prior"] == pytest.approx((1 - np.log(2) / np.log(4)) ** 2, abs=0.02)
+    assert chances["posterior"] > 0.95

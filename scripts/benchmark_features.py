@@ -1,0 +1,151 @@
+"""Time every analysis through Python and the command line, on simulated files of two sizes.
+
+Times are CPU seconds on one thread, from the files to the saved result. Python's is that of a repeated call;
+the command's includes starting Python and loading the libraries, grids and compiled loops.
+Name analyses to run only those.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from astropy import units as u
+from threadpoolctl import threadpool_limits
+
+import popsynth
+from popsynth import Spectrum, clusters, xray
+from popsynth.core.units import FLAM
+from popsynth.gas import fit_maps, haro11_gas, simulate_lines, write_maps
+from popsynth.spectra import open_cube
+from popsynth.spectra.simulated_files import write_muse_cube, write_x1dsum
+from popsynth.spectra.voigt import COLUMN_UNIT, Absorbers
+from popsynth.stars import Burst, simulate
+
+Z, DISTANCE, PLACE = 0.031, 136 * u.Mpc, (150.1, 2.2)
+BURSTS = (Burst(3.4, 0.011, 8e6, 0.12), Burst(9, 0.006, 4e7, 0.05), Burst(60, 0.003, 9e7, 0.2))
+FUV = '[[spectrum]]\npath = "fuv.txt"\ninstrument = "cos"\n'
+OPTICAL = '[[spectrum]]\npath = "optical.txt"\nfwhm = "2.7 AA"\nmedium = "vacuum"\n'
+
+
+def write_inputs(folder: Path, scale: int) -> dict[str, tuple[str, str]]:
+    """Each analysis's usual size, and the tables of its target file."""
+    fuv = simulate(BURSTS, np.arange(1130, 1790, 0.06 / scale) * u.AA, Z, fwhm=0.15 * u.AA, noise=False)
+    gas = np.array([[10**21.1 / COLUMN_UNIT, -30, 60, 10**20.3 / COLUMN_UNIT, 0, 30, 1]])
+    trough = 1 - 0.7 * np.exp(-0.5 * ((fuv.wave / (1 + Z) - 1259.9) / 0.4) ** 2)
+    fuv = fuv.replace(flux=fuv.flux * trough * Absorbers(fuv, Z).transmission(gas)[0])
+    wave = np.arange(4600, 7100, 1.25 / scale) * u.AA
+    stars = simulate(BURSTS, wave, Z, fwhm=2.7 * u.AA, noise=False)
+    optical = stars.replace(flux=stars.flux + simulate_lines(haro11_gas("B"), wave, Z, fwhm=2.7 * u.AA).flux)
+    write_text(folder / "fuv.txt", fuv, 8 / np.sqrt(scale))
+    write_text(folder / "optical.txt", optical, 30 / np.sqrt(scale))
+    exposures = [f"x1dsum{n}.fits" for n in range(2 * scale)]
+    for seed, name in enumerate(exposures):
+        write_x1dsum(folder / name, fuv, ("G130M", "G160M")[seed % 2], 2 * u.ks, seed)
+    side = round(30 * np.sqrt(scale))
+    source = PLACE, optical, 0.06 * side * u.arcsec
+    write_muse_cube(folder / "cube.fits", [source], PLACE, (1850, side, side), 1e-18 / scale * FLAM)
+
+    catalogue = clusters.simulate_catalogue(clusters.draw_clusters(2000 * scale, seed=7), DISTANCE, Z)
+    catalogue.to_table().write(folder / "clusters.csv")
+    field, size = clusters.draw_clusters(300 * scale, seed=8), round(700 * np.sqrt(scale))
+    field["x"], field["y"] = np.random.default_rng(0).uniform(0, size - 1, (2, len(field)))
+    images = clusters.simulate_field(field, DISTANCE, Z, shape=(size, size), depth=28.5)
+    paths = [clusters.write_image(image, folder / f"{image.band.name}.fits").name for image in images]
+    epochs, model = (
+        [f"epoch{n}.pi" for n in range(scale)],
+        "wabs(n_h=0.3) * powerlaw(gamma=1.8, luminosity=2e41)",
+    )
+    for seed, name in enumerate(epochs):
+        counts = xray.simulate_spectrum(model, xray.stand_in_response(), 60 * u.ks, redshift=Z, seed=seed)
+        xray.write_pha(counts, folder / name)
+
+    listed = ", ".join(f'{{ path = "{path}" }}' for path in paths)
+    best_only = '[stars]\nerrors = "none"\n'
+    return {
+        "COS coadd, best fit": ("2 files", f"[[spectrum]]\npath = {exposures}\n{best_only}"),
+        "Cube extraction, best fit": (
+            "30² spaxels",
+            f'[[spectrum]]\npath = "cube.fits"\nposition = {list(PLACE)}\n{best_only}',
+        ),
+        "Stars, best fit": ("13,000 pixels", FUV + OPTICAL + best_only),
+        "Stars, posterior": ("13,000 pixels", f"{FUV}{OPTICAL}[stars]"),
+        "Stars, posterior and comparison": ("13,000 pixels", f"{FUV}{OPTICAL}[stars]\ncompare = true"),
+        "Lyα with the stars": ("11,000 pixels", f"{FUV}{best_only}[lya]"),
+        "Redshift": ("11,000 pixels", f"{FUV}[redshift_fit]"),
+        "Absorption": ("11,000 pixels", f"{FUV}[absorption]"),
+        "Outflow": ("2,000 pixels", f'{OPTICAL}[outflow]\nradius = "500 pc"'),
+        "Cluster catalogue, mass function": (
+            "2,000 rows",
+            '[clusters]\ncatalogue = "clusters.csv"\nsystem = "ab"',
+        ),
+        "Cluster images, mass function": ("9 × 700² pixels", f"[clusters]\nimages = [{listed}]"),
+        "X-ray spectra": ("1 epoch", f"[xray]\nspectra = {epochs}"),
+    }
+
+
+def write_text(path: Path, spectrum: Spectrum, snr: float) -> None:
+    error = np.sqrt(np.median(spectrum.flux) * (spectrum.flux + 0.05 * np.median(spectrum.flux))) / snr
+    flux = spectrum.flux + error * np.random.default_rng(0).standard_normal(error.size)
+    np.savetxt(path, np.column_stack([spectrum.wave, flux, error]), header="wavelength flux error")
+
+
+def both_ways(call: Callable[[], object], *arguments: object) -> str:
+    """The time of a repeated call, and that of the command."""
+    call()
+    start = time.process_time()
+    call()
+    in_python, before = time.process_time() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    command = [sys.executable, "-m", "popsynth", *map(str, arguments), "--overwrite"]
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    return f"{in_python:.2f} | {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f}"
+
+
+def timers(folder: Path, scale: int) -> dict[str, tuple[str, Callable[[], str]]]:
+    """Each row's usual size, and what times it."""
+    target, result, page = (folder / name for name in ("target.toml", "target.h5", "report.html"))
+    cube, maps, targets = folder / "cube.fits", folder / "maps.fits", write_inputs(folder, scale)
+
+    def run(tables: str) -> object:
+        target.write_text(f'redshift = {Z}\ndistance = "{DISTANCE}"\n{tables}')
+        return popsynth.run(target, result, overwrite=True)
+
+    def time_maps() -> str:
+        def call() -> None:
+            write_maps(fit_maps(open_cube(cube), Z, jobs=1), maps, overwrite=True)
+
+        return both_ways(call, "maps", cube, "-z", Z, "-o", maps, "--jobs", 1)
+
+    def time_report() -> str:
+        run(targets["Stars, posterior"][1])
+        return both_ways(
+            lambda: popsynth.report([result], page, overwrite=True), "report", result, "-o", page
+        )
+
+    rows = {
+        name: (size, lambda tables=tables: both_ways(lambda: run(tables), "fit", target))
+        for name, (size, tables) in targets.items()
+    }
+    return rows | {
+        "Line maps": ("30² spaxels", time_maps),
+        "Report of a stellar fit": ("13,000 pixels", time_report),
+    }
+
+
+def main(names: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as usual, tempfile.TemporaryDirectory() as large:
+        small_rows, large_rows = timers(Path(usual), 1), timers(Path(large), 10)
+        print(f"| Analysis | Usual size | Python | Command | Python, 10× | Command, 10× |\n{'|---' * 6}|")
+        for name, (size, timer) in small_rows.items():
+            if not names or any(word in name for word in names):
+                print(f"| {name} | {size} | {timer()} | {large_rows[name][1]()} |", flush=True)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main(sys.argv[1:])
