@@ -130,7 +130,7 @@ def test_the_evidence_counts_the_bursts(knot, truth, expected):
 
 
 def test_the_chance_of_distinct_populations_against_a_closed_form(knot):
-    """Two bursts of equal fixed mass and dust both show, so only their ages, log-uniform in 1–4 Myr, decide."""
+    """Bursts of equal mass and dust both show, so only their ages, log-uniform in 1–4 Myr, decide."""
     model = StellarModel([Population((1, 4), 0.004, 0.1, 1e6)] * 2)
     spectra = knot.observe([Burst(1.2, 0.004, 1e6, 0.1), Burst(3.6, 0.004, 1e6, 0.1)])
     chances = knot.fit(spectra, "posterior", model=model).meta["stars"]["distinct"]
