@@ -50,13 +50,31 @@ def stars(result: Result) -> str:
     return " | ".join([f"{chi2:.2f}", *ages, short(result, "stars.light_weighted_ebv", 3)])
 
 
+def posterior(keys: dict) -> str:
+    """The light-weighted age and E(B−V) of the default fit."""
+    result = popsynth.run(popsynth.Target(**keys, stars={}))
+    age, ebv = result["stars.light_weighted_age"], result["stars.light_weighted_ebv"]
+    rough = ", not converged" * ("stars.not_converged" in result.flags)
+    return f"{age.median:.1f} ({age.low:.1f}–{age.high:.1f}) Myr; E {ebv.median:.2f}{rough}"
+
+
+def compare_seeds(keys: dict, seeds: int = 6) -> None:
+    """The largest difference of any median between two seeds, over the width of its 68% interval."""
+    first, *others = (popsynth.run(popsynth.Target(**keys, seed=seed, stars={})) for seed in range(seeds))
+    spread = {name: e for name, e in first.estimates.items() if e.samples.size and e.high > e.low}
+    for seed, other in enumerate(others, start=1):
+        shifts = {name: abs(other[name].median - e.median) / (e.high - e.low) for name, e in spread.items()}
+        worst = max(shifts, key=shifts.__getitem__)
+        print(f"Seeds 0 and {seed}: at most {shifts[worst]:.3f} of {len(shifts)} intervals, in {worst}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="default: all")
     parser.add_argument("--figures", type=Path, help="a folder for each object's figures")
     arguments, with_lya = parser.parse_args(), []
     heading = "χ²/dof | Youngest, Myr | Light-weighted, Myr | E(B−V)"
-    print(f"| Object | {heading} | Wolf-Rayet EW, Å | One screen, to 40 Myr | Reference |\n{'|---' * 8}|")
+    print(f"| Object | {heading} | Posterior | WR EW, Å | One screen | Reference |\n{'|---' * 9}|")
     for name, keys in targets().items():
         if arguments.names and name not in arguments.names:
             continue
@@ -70,7 +88,8 @@ def main() -> None:
                 other = popsynth.run(popsynth.Target(name=name, **keys, stars=LIKE_REFERENCES))
                 chi2, _, age, ebv = stars(other).split(" | ")
                 alike = f"E {ebv}; {age} Myr; χ²/dof {chi2}"
-            print(f"| {name} | {stars(result)} | {bump} | {alike} | {REFERENCES.get(name, '')} |", flush=True)
+            cells = name, stars(result), posterior(keys), bump, alike, REFERENCES.get(name, "")
+            print(f"| {' | '.join(cells)} |", flush=True)
         if name == QUASAR or (name not in WITHOUT_LYA and result.meta["spectrum1"]["range_aa"][0] < 1300):
             runs["rectified"] = result = popsynth.run(popsynth.Target(name=name, **keys, **analyses, lya={}))
             cells = [short(result, f"lya.{key}") for key in ("log_nhi", "log_nhi_mw", "covering_fraction")]
@@ -80,7 +99,8 @@ def main() -> None:
         for label, result in runs.items() if arguments.figures else ():
             popsynth.plot(result, arguments.figures / name / label, overwrite=True)
     print(f"\n| With [lya] | log N(HI) | Milky Way | Covering | Lyα EW, Å | {heading} |\n{'|---' * 9}|")
-    print("\n".join(with_lya))
+    print("\n".join(with_lya), end="\n\n")
+    compare_seeds(targets()["Haro 11 C"])
 
 
 if __name__ == "__main__":
