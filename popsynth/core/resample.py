@@ -12,6 +12,7 @@ from popsynth.core.units import Array
 Edges = tuple[Array, Array]  # each pixel's lower and upper wavelength
 
 _GAP_RATIO = 2.5  # a step this much longer than both of its neighbours is a gap, not a wide pixel
+_NODES_PER_SIGMA = 128
 _REACH = 4.5  # standard deviations at which the Gaussian is cut
 
 
@@ -42,13 +43,28 @@ def resampling_operator(source: Edges, target: Edges, sigma: ArrayLike = 0.0) ->
     return csr_array((weights, columns, starts), shape=(low.size, source_low.size))
 
 
+def _ramp_series() -> Array:
+    """[node, power]: Taylor coefficients of φ(t) − t·Φ(−t), which a unit Gaussian adds to max(±t, 0)."""
+    t = np.arange(6 * _NODES_PER_SIGMA + 1) / _NODES_PER_SIGMA
+    density, tail = np.exp(-0.5 * t * t) / np.sqrt(2 * np.pi), np.vectorize(math.erfc)(t / np.sqrt(2)) / 2
+    return np.column_stack(
+        [density - t * tail, -tail, density / 2, -t * density / 6, (t * t - 1) * density / 24]
+    )
+
+
+_RAMP_SERIES = _ramp_series()
+
+
 @kernel
 def _ramp(x: float, sigma: float) -> float:
-    """max(x, 0) convolved with the Gaussian."""
+    """max(x, 0) convolved with the Gaussian; within 6σ, to 10⁻¹⁴ σ."""
     if abs(x) >= 6 * sigma:
         return max(x, 0.0)
-    t = x / sigma
-    return 0.5 * x * math.erfc(-t / math.sqrt(2)) + sigma * math.exp(-0.5 * t * t) / math.sqrt(2 * math.pi)
+    node = np.uint32(abs(x) / sigma * _NODES_PER_SIGMA + 0.5)
+    rest, excess = abs(x) / sigma - node / _NODES_PER_SIGMA, 0.0
+    for power in range(4, -1, -1):
+        excess = excess * rest + _RAMP_SERIES[node, power]
+    return max(x, 0.0) + sigma * excess
 
 
 @kernel

@@ -7,8 +7,11 @@ t_m and Lagrange weights L_m. So Σ_λ w·T_i·T_j·exp(−t·E) = Σ_m H_ijm·e
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+from scipy.linalg.blas import dsyrk
 from scipy.special import ive
 
 from popsynth.core.jit import kernel
@@ -38,8 +41,7 @@ def _interpolation(depth: Array, low: float, high: float, count: int) -> tuple[A
     """Chebyshev nodes from `low` to `high`, and their Lagrange weights [depth, node]."""
     roots, to_weights = _chebyshev(count)
     middle, half = (high + low) / 2, max((high - low) / 2, 1e-9)
-    angles = np.arccos(np.clip((depth - middle) / half, -1, 1))
-    return middle + half * roots, np.cos(np.outer(angles, np.arange(count))) @ to_weights
+    return middle + half * roots, chebvander((depth - middle) / half, count - 1) @ to_weights
 
 
 class DustNodes:
@@ -74,25 +76,26 @@ class DustNodes:
         )
 
     def products(self, templates: Array) -> Array:
-        """[template, template, node] = Σ_λ T_i·T_j·L_m, through the few nodes of each chunk of pixels."""
+        """[pair of templates, node] = Σ_λ T_i·T_j·L_m, through the few nodes of each chunk of pixels.
+
+        The pair i ≥ j is row i(i + 1)/2 + j.
+        """
         size = templates.shape[1]
-        upper = np.triu_indices(size)
-        flat = np.ravel_multi_index(upper, (size, size))
-        packed = np.zeros((flat.size, self.nodes.size))
+        flat = np.flatnonzero(np.tri(size, dtype=bool))
+        packed, square = np.zeros((flat.size, self.nodes.size)), np.empty((size, size))
         for band, columns in self._bands:
-            sums, to_band = [], []
             for pixels in np.array_split(band, min(-(-band.size // _CHUNK), 24)):
                 nodes, weights = self._fit(self._depth[pixels], self._depth[pixels])
-                to_band.append(self._fit(nodes, self._depth[band])[1])
-                chunk = templates[pixels]
-                for weight in weights.T:  # as two symmetric products, which cost half of a general one
-                    rows = chunk * np.sqrt(np.abs(weight))[:, None]
-                    plus, minus = rows[weight > 0], rows[weight < 0]
-                    sums.append((plus.T @ plus - minus.T @ minus).take(flat))
-            packed[:, columns] = np.array(sums).T @ np.concatenate(to_band)
-        position = np.zeros((size, size), int)
-        position[upper] = position.T[upper] = np.arange(flat.size)
-        return packed[position]
+                # A symmetric product costs half of a general one, but needs weights above zero. They are
+                # lifted by a constant, which can be taken out again because Lagrange weights sum to 1.
+                lift, onward = max(-weights.min(), 0), self._fit(nodes, self._depth[band])[1]
+                onward -= lift / (1 + lift * nodes.size) * onward.sum(axis=0)
+                chunk, sums = templates[pixels], np.empty((nodes.size, flat.size))
+                for root, row in zip(np.sqrt(weights.T + lift), sums, strict=True):
+                    dsyrk(1.0, (chunk * root[:, None]).T, c=square.T, overwrite_c=True)
+                    square.take(flat, out=row, mode="clip")
+                packed[:, columns] += sums.T @ onward
+        return packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +108,23 @@ class Tables:
 
     nodes: Array
     starts: np.ndarray  # [segment + 1]
-    products: Array  # [template, template, node of a spectrum]
+    products: Array  # [pair of templates, node of a spectrum]
     probes: Array  # [probe, template, node]
     signs: Array  # [segment, probe]
     data: Array  # [realisation, template, node]
     weights: Array  # [segment]: 1 over the factor by which its variance is scaled
+
+    def products_among(self, templates: np.ndarray) -> Array:
+        """[template, template, node] for some of the templates."""
+        numbers = templates.astype(np.uint64)
+        return self.products[_pair.py_func(numbers[:, None], numbers)]
+
+
+@kernel
+def _pair(i: Any, j: Any) -> Any:
+    """The row of `products` for two unsigned template numbers."""
+    larger, one = np.maximum(i, j), np.uint64(1)
+    return (larger * (larger + one) >> one) + np.minimum(i, j)
 
 
 @kernel
@@ -118,6 +133,7 @@ def fill_grams(
     slots: np.ndarray,
     layout: np.ndarray,
     log_nodes: Array,
+    nodes: Array,
     dust: Array,
     realisation: np.ndarray,
     starts: np.ndarray,
@@ -132,8 +148,8 @@ def fill_grams(
     """Each candidate's Gram matrix [candidate, segment, n, n] and projections on the data [..., n].
 
     With n the number of populations the basis is their spectra. With n four times that, each spectrum is
-    followed by its derivatives in ln age, ln Z and E(B−V). `dust[j, candidate, population, node]` is
-    the j-th derivative of exp(−t_m·E) in E.
+    followed by its derivatives in ln age, ln Z and E(B−V). `dust[candidate, population, node]` is
+    exp(−t_m·E).
     """
     count = slots.shape[0]
     per = gram.shape[2] // count
@@ -161,23 +177,22 @@ def fill_grams(
 
         for s in range(starts.size - 1):
             first, last = np.uint64(starts[s]), np.uint64(starts[s + 1])
-            stop = last if starts[s] < products.shape[2] else first
+            stop = last if starts[s] < products.shape[1] else first
             for p in range(count):
                 for q in range(p + 1):
-                    j0, j1, j2, j3 = corner[q, 0], corner[q, 1], corner[q, 2], corner[q, 3]
-                    total = 0.0
                     for c in range(4):
-                        t = corner[p, c]
-                        for order in range(1 if per == 1 else 3):  # each derivative in E brings a −t
-                            s0 = s1 = s2 = s3 = 0.0
+                        for d in range(0, 4, 2):  # six sums at once, so that they share their loads
+                            j0, j1 = _pair(corner[p, c], corner[q, d]), _pair(corner[p, c], corner[q, d + 1])
+                            s0 = s1 = s2 = s3 = s4 = s5 = 0.0
                             for m in range(first, stop):
-                                e = dust[order, row, p, m] * dust[0, row, q, m]
-                                s0 += e * products[t, j0, m]
-                                s1 += e * products[t, j1, m]
-                                s2 += e * products[t, j2, m]
-                                s3 += e * products[t, j3, m]
-                            moment[order, c, 0], moment[order, c, 1] = s0, s1
-                            moment[order, c, 2], moment[order, c, 3] = s2, s3
+                                e = dust[row, p, m] * dust[row, q, m]
+                                h0, h1 = e * products[j0, m], e * products[j1, m]
+                                s0, s1 = s0 + h0, s1 + h1
+                                if per > 1:  # each derivative in E brings a −t
+                                    h0, h1 = h0 * nodes[m], h1 * nodes[m]
+                                    s2, s3, s4, s5 = s2 - h0, s3 - h1, s4 + h0 * nodes[m], s5 + h1 * nodes[m]
+                            moment[0, c, d], moment[1, c, d], moment[2, c, d] = s0, s2, s4
+                            moment[0, c, d + 1], moment[1, c, d + 1], moment[2, c, d + 1] = s1, s3, s5
                     for a_ in range(per):
                         for order in range(1 if per == 1 else 2):
                             for d in range(4):
@@ -202,7 +217,7 @@ def fill_grams(
                         if a_ == 0 or a_ == 3:
                             s0 = s1 = s2 = s3 = 0.0
                             for m in range(first, last):
-                                e = dust[int(a_ == 3), row, p, m]
+                                e = dust[row, p, m] * (-nodes[m] if a_ else 1.0)
                                 s0 += e * table[j0, m]
                                 s1 += e * table[j1, m]
                                 s2 += e * table[j2, m]

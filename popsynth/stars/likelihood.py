@@ -67,7 +67,7 @@ class Likelihood:
             for depth, vector in zip(depths, self.data, strict=True)
         ]
         starts = np.cumsum([0] + [dust.nodes.size for dust in self._dust])
-        if 8 * library.size**2 * starts[self.spectra] > MAX_TABLE_BYTES:
+        if 4 * library.size**2 * starts[self.spectra] > MAX_TABLE_BYTES:
             raise InputError(
                 f"{library.size} templates for {self.spectra} spectra need over "
                 f"{MAX_TABLE_BYTES / 1e9:g} GB. Narrow the ranges of age, metallicity or ebv."
@@ -79,7 +79,7 @@ class Likelihood:
         ]
         empty = np.empty((0, 0, 0))
         nodes = np.concatenate([dust.nodes for dust in self._dust])
-        self.tables = Tables(nodes, starts, np.concatenate(products, axis=2), empty, empty, empty, empty)
+        self.tables = Tables(nodes, starts, np.hstack(products), empty, empty, empty, empty)
         self._set_scales([spectrum.normalised for spectrum in used])
         self.set_data([vector[None] for vector in self.data])
 
@@ -146,10 +146,7 @@ class Likelihood:
     def grams(self, x: Array, realisation: np.ndarray, derivatives: bool) -> tuple[Array, Array]:
         """Gram matrices and projections per candidate and segment: see `fill_grams`."""
         library, tables = self.library, self.tables
-        dust = np.empty((3 if derivatives else 1, len(x), library.count, tables.nodes.size))
-        np.exp(np.multiply(x[:, library.slots[:, 2], None], -tables.nodes, out=dust[0]), out=dust[0])
-        for order in range(1, len(dust)):
-            np.multiply(dust[order - 1], -tables.nodes, out=dust[order])
+        dust = np.exp(np.multiply(x[:, library.slots[:, 2], None], -tables.nodes, order="C"))
         shape = len(x), len(self.data), library.count * (4 if derivatives else 1)
         gram, projection = np.empty((*shape, shape[2])), np.empty(shape)
         fill_grams(
@@ -157,6 +154,7 @@ class Likelihood:
             library.slots,
             library.layout,
             library.log_nodes,
+            tables.nodes,
             dust,
             realisation,
             tables.starts,

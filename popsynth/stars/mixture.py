@@ -40,7 +40,7 @@ def fit_mixtures(likelihood: Likelihood, start: Array | None) -> tuple[Array, So
 
     library, tables = likelihood.library, likelihood.tables
     templates, values, owners = _nodes(library)
-    products, probes = tables.products[np.ix_(templates, templates)], tables.probes[:, templates]
+    products, probes = tables.products_among(templates), tables.probes[:, templates]
     ebv_slots = library.slots[owners, 2]
     free = np.r_[np.unique(ebv_slots), np.arange(likelihood.lower.size)[likelihood.scales]]
     free = free[likelihood.upper[free] > likelihood.lower[free]]
