@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
-from scipy.linalg.blas import dsyrk
 from scipy.special import ive
 
 from popsynth.core.jit import kernel
@@ -92,8 +91,8 @@ class DustNodes:
                 onward -= lift / (1 + lift * nodes.size) * onward.sum(axis=0)
                 chunk, sums = templates[pixels], np.empty((nodes.size, flat.size))
                 for root, row in zip(np.sqrt(weights.T + lift), sums, strict=True):
-                    dsyrk(1.0, (chunk * root[:, None]).T, c=square.T, overwrite_c=True)
-                    square.take(flat, out=row, mode="clip")
+                    scaled = chunk * root[:, None]
+                    np.matmul(scaled.T, scaled, out=square).take(flat, out=row, mode="clip")
                 packed[:, columns] += sums.T @ onward
         return packed
 
