@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from popsynth.core.estimate import Estimate
 from popsynth.core.result import Result
@@ -80,6 +81,7 @@ def _mass_function(result: Result) -> Figure:
         axes["A"].plot(steps, middle, color=colour, label=label)
     axes["A"].set(xscale="log", yscale="log", ylim=(0.5, 1.5 * masses.size))
     axes["A"].set(xlabel="Mass formed (M☉)", ylabel="Clusters above that mass")
+    axes["A"].xaxis.set_minor_locator(LogLocator(subs=(2, 5)))  # more labels would overlap
     axes["A"].legend()
     log_cutoff = np.log10(found["schechter_mass"].samples)
     _posterior(axes["D"], found["slope"], COMPONENTS[0], "Power-law slope")
