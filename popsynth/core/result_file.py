@@ -102,7 +102,7 @@ def _encoded(table: Table) -> Table:
 
 def _document(dataset: h5py.Dataset) -> Any:
     text = dataset[()]
-    if "crc32" in dataset.attrs and dataset.attrs["crc32"] != zlib.crc32(text):
+    if dataset.attrs["crc32"] != zlib.crc32(text):
         raise ValueError(f"{dataset.name} fails its checksum")
     return json.loads(text)
 

@@ -7,7 +7,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from popsynth.core.unit_names import parse_unit
 from popsynth.core.units import Array
 
 MAX_BYTES = 250_000_000  # of a table, uncompressed
+_ENCODINGS = ("utf-8", "cp1252", "mac_roman")  # as spreadsheets save them; a byte-order mark outranks these
 _HEAD = 20_000  # characters in which a format shows itself
 # The text formats that astropy reads.
 _SIGNATURES = {
@@ -53,7 +54,14 @@ def read_table(path: PathLike, hdu: int | str | None = None, is_header: HeaderTe
     check_size(Path(path).stat().st_size, path)
     content = _first_bytes(path, MAX_BYTES + 1)
     check_size(len(content), path)
-    text = _decoded(content, path)
+    from bs4 import UnicodeDammit  # slow to import
+
+    filled = content.removeprefix(codecs.BOM_UTF8) or b"\n"  # an empty text would make it log a warning
+    text = str(UnicodeDammit(filled, user_encodings=_ENCODINGS).unicode_markup)
+    if "\0" in text:
+        raise InputError(
+            f"{path}: is cut off, or neither FITS nor text. Save it as FITS, or as CSV in UTF-8."
+        )
     with reading(path), warnings.catch_warnings(action="ignore", category=AstropyWarning):
         if "<VOTABLE" in text[:_HEAD]:
             return _tidied(Table.read(io.BytesIO(content), format="votable", use_names_over_ids=True), path)
@@ -136,21 +144,6 @@ def check_size(size: int, path: PathLike) -> None:
     """Refuse data of more than `MAX_BYTES`."""
     if size > MAX_BYTES:
         raise InputError(f"{path}: holds over {MAX_BYTES // 10**6} MB of data. Give only the part you need.")
-
-
-def _decoded(content: bytes, path: PathLike) -> str:
-    """Excel and PowerShell also save UTF-16 and the older encodings of Windows and the Mac."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        with reading(path):
-            return content.decode("utf-16")
-    if b"\0" in content:
-        raise InputError(
-            f"{path}: is cut off, or neither FITS nor text. Save it as FITS, or as CSV in UTF-8."
-        )
-    for encoding in ("utf-8-sig", "cp1252"):
-        with suppress(UnicodeDecodeError):
-            return content.decode(encoding)
-    return content.decode("mac_roman")
 
 
 def _first_bytes(path: PathLike, count: int) -> bytes:

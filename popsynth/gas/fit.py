@@ -19,6 +19,7 @@ from popsynth.gas.fit_flags import line_flags
 from popsynth.gas.inputs import check_samples, measured_spectra
 from popsynth.gas.limits import within_range
 from popsynth.gas.line_model import COMPONENT_NAMES, FLUX, KMS, LineModel, line_key
+from popsynth.inference.resampling import systematic_indices
 
 DETECTION_SIGMAS = 3.0
 ASSUMED_SIGMA = 100.0  # km/s, for the limits of a spectrum without lines
@@ -206,14 +207,10 @@ def _refit(
         moments, amplitudes = constrained_fit(design, flux, weight[0], start, constraints, np.vstack(draws))
         held = amplitudes
     else:
-        kept = np.r_[0, 1 + _resample(decompose.offset_prior(design, moments[1:]))]
+        prior = decompose.offset_prior(design, moments[1:])
+        kept = np.r_[0, 1 + systematic_indices(prior, prior.size)]  # equal weights keep each refit once
         moments, amplitudes = moments[kept], amplitudes[kept]
     return _Rows(moments, amplitudes, held)
-
-
-def _resample(weights: Array) -> np.ndarray:
-    """Indices in proportion to `weights`. It is systematic, so equal weights give each index once."""
-    return np.searchsorted(np.cumsum(weights / weights.mean()), np.arange(weights.size) + 0.5)
 
 
 def _level_error(near: Mask, shapes: Array, weight: Array) -> float:

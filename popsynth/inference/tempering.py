@@ -20,6 +20,7 @@ from popsynth.core.units import Array
 from popsynth.inference.convergence import Convergence, diagnose
 from popsynth.inference.ensemble import SAMPLES
 from popsynth.inference.proposal import Mixture, distinct_count
+from popsynth.inference.resampling import systematic_indices
 
 # points [m, n] -> (ln density [m], values that go with each point [m, k]). It may be an unbiased estimate.
 Density = Callable[[Array], tuple[Array, Array]]
@@ -174,8 +175,8 @@ def _cool(walk: _Walk) -> tuple[Array, Mixture, Mixture]:
         step = _cooling_step(np.vstack(halves)[:, size], 1 - beta)
         beta = 1.0 if step == 1 - beta else beta + step
         for n, half in enumerate(halves):
-            shares = np.cumsum(np.exp(step * (half[:, size] - half[:, size].max())))
-            halves[n] = half[np.searchsorted(shares, (np.arange(count) + rng.random()) * shares[-1] / count)]
+            weights = np.exp(step * (half[:, size] - half[:, size].max()))
+            halves[n] = half[systematic_indices(weights, count, rng.random())]
         seen = list(halves)
         jumped = 0.0
         for _ in range(8):

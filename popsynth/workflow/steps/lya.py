@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from popsynth.core.errors import InputError
 from popsynth.core.result import Result
 from popsynth.workflow.settings import Bounds, Settings
 from popsynth.workflow.state import RunState
@@ -43,8 +42,6 @@ def run(settings: LyaSettings, state: RunState, stars: stars_step.StarsSettings 
     from popsynth.spectra.lya_fit import LyaOptions, lya_spectrum
     from popsynth.spectra.masks import MaskOptions
 
-    if not state.spectra:
-        raise InputError(f"{state.name}: [lya] has no spectrum to fit. Add a [[spectrum]] table.")
     options = LyaOptions(**settings.model_dump(exclude={"continuum"}, exclude_none=True))
     masks = MaskOptions(**dict(stars.masks)) if stars else MaskOptions()
     if settings.continuum == "stars" or (settings.continuum == "auto" and stars and not options.wing_windows):

@@ -6,7 +6,6 @@ from astropy import units as u
 from pydantic import BeforeValidator, Field, model_validator
 
 from popsynth.core.attenuation import LAW_NAMES, transmission
-from popsynth.core.errors import InputError
 from popsynth.core.result import Result
 from popsynth.workflow.model_choices import FilterName, GridName, LawName, dust_law
 from popsynth.workflow.settings import Bounds, Quantity, Settings, with_unit
@@ -127,8 +126,6 @@ def fit_arguments(settings: StarsSettings, state: RunState) -> dict[str, Any]:
     from popsynth.spectra.masks import MaskOptions
     from popsynth.stars import Population, StellarModel
 
-    if not state.spectra:
-        raise InputError(f"{state.name}: [stars] has no spectrum to fit. Add a [[spectrum]] table.")
     options = {field.name: getattr(settings, field.name) for field in fields(StellarModel)}
     given = options.pop("populations")
     if given is not None:
