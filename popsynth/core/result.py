@@ -18,8 +18,9 @@ class Result(Mapping[str, Estimate]):
     """A mapping from dotted names such as "feedback.q_h" to estimates. It is plain data.
 
     `arrays` (quantities or plain arrays) and `tables` are keyed by their HDF5 paths, such as
-    "clusters/table". `meta` holds what JSON can, under one key per analysis. `flags` maps a dotted
-    name to a sentence that the user should read before trusting the numbers.
+    "clusters/table". `meta` holds what JSON can, under one key per analysis. `flags` and `notes`
+    map a dotted name to a sentence. A flag means that a number may be wrong, and should not be used as
+    it is. A note says what was assumed, handled or allowed for.
     """
 
     estimates: dict[str, Estimate] = field(default_factory=dict)
@@ -27,6 +28,7 @@ class Result(Mapping[str, Estimate]):
     tables: dict[str, "Table"] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
 
     __eq__ = object.__eq__
 

@@ -28,13 +28,14 @@ def write_parts(
     tables: dict[str, Table],
     meta: dict[str, Any],
     flags: dict[str, str],
+    notes: dict[str, str],
 ) -> None:
     """Write the parts of a Result."""
     image = io.BytesIO()  # built in memory: HDF5 cannot recover from a failed write, such as a full disk
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, popsynth_version=__version__)
         contents = {"estimates": list(estimates), "arrays": list(arrays), "tables": list(tables)}
-        for key, document in {"contents": contents, "meta": meta, "flags": flags}.items():
+        for key, document in {"contents": contents, "meta": meta, "flags": flags, "notes": notes}.items():
             text = json.dumps(document, default=_plain).encode()
             # HDF5's own checksums do not cover strings.
             file.create_dataset(key, data=text.decode()).attrs.update(unit="", crc32=zlib.crc32(text))
@@ -65,6 +66,7 @@ def read_parts(path: PathLike) -> dict[str, Any]:
                 "tables": {n: Table.read(file, path=n, character_as_bytes=False) for n in contents["tables"]},
                 "meta": _document(file["meta"]),
                 "flags": _document(file["flags"]),
+                "notes": _document(file["notes"]) if "notes" in file else {},  # optional in format 1
             }
     except InputError:
         raise

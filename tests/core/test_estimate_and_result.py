@@ -36,6 +36,7 @@ def result():
         {"a/table": table, "a/empty": table[:0]},
         {"a": {"bounds": np.array([1, 2]), "radius": 5 * u.pc}},
         {"a.flag": "Read me."},
+        {"a.note": "Å <b> was assumed."},
     )
 
 
@@ -49,6 +50,7 @@ def test_a_result_survives_its_file(result, tmp_path):
     assert list(again.tables["a/table"]["id"]) == ["α <b>", "x"]
     assert list(again.tables["a/table"]["m"].mask) == [False, True]
     assert (again.meta, again.flags) == ({"a": {"bounds": [1, 2], "radius": "5.0 pc"}}, result.flags)
+    assert again.notes == (Result() | result).notes == {"a.note": "Å <b> was assumed."}
     assert Table.read(tmp_path / "r.h5", path="a/table")["age"].unit == u.Myr
     with h5py.File(tmp_path / "r.h5") as file:
         bare = []

@@ -49,6 +49,13 @@ def test_it_opens_whole_and_agrees_with_plain_h5py(result):
     assert not re.search(r'"(/|[A-Z]:\\)', json.dumps(result.meta))  # no absolute path
 
 
+def test_it_has_no_notes_and_keeps_its_flags(result):
+    with h5py.File(STORED) as file:
+        assert "notes" not in file
+        assert result.flags == json.loads(file["flags"][()]) != {}
+    assert result.notes == {}
+
+
 def test_it_gives_its_figures_and_a_report(result, tmp_path):
     assert {"spectrum1_data", "stars_fit", "stars_wind_lines", "feedback_history"} <= set(
         popsynth.plot(result)
