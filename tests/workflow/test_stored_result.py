@@ -49,11 +49,14 @@ def test_it_opens_whole_and_agrees_with_plain_h5py(result):
     assert not re.search(r'"(/|[A-Z]:\\)', json.dumps(result.meta))  # no absolute path
 
 
-def test_it_has_no_notes_and_keeps_its_flags(result):
-    with h5py.File(STORED) as file:
-        assert "notes" not in file
-        assert result.flags == json.loads(file["flags"][()]) != {}
+def test_a_result_without_notes_keeps_its_flags(result, tmp_path):
     assert result.notes == {}
+    flags = {"gas.bpt": "BPT class: total star-forming."}
+    (result | popsynth.Result(flags=flags)).write(tmp_path / "r.h5")
+    with h5py.File(tmp_path / "r.h5", "r+") as file:
+        del file["notes"]
+    again = popsynth.read_result(tmp_path / "r.h5")
+    assert (again.flags, again.notes) == (flags, {})
 
 
 def test_it_gives_its_figures_and_a_report(result, tmp_path):
