@@ -5,6 +5,7 @@ from popsynth.core.lazy import lazy_exports
 _MODULES = {
     "binning": ["rebin"],
     "coaddition": ["coadd"],
+    "copies": ["refuse_copies"],
     "cos": ["read_cos_lsf"],
     "cube": ["open_cube"],
     "extraction": ["extract_spectrum", "make_aperture"],
