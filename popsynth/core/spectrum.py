@@ -9,6 +9,7 @@ from astropy import units as u
 from numpy.typing import ArrayLike
 
 from popsynth.core.attenuation import transmission
+from popsynth.core.counts import ZERO_COUNT_NOTE, errors_with_zero_counts
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.medium import air_to_vacuum
 from popsynth.core.resample import Edges, pixel_edges
@@ -33,7 +34,8 @@ class Spectrum:
     wave        vacuum ångströms, ascending
     flux, error erg/s/cm²/Å, or on an arbitrary scale if `normalised` (built from a flux without a unit)
     mask        true where a pixel is excluded. Pixels that are not finite or have no positive error
-                are always masked, and hold flux 0 and error 1.
+                are masked, and hold flux 0 and error 1. Those that only counted no photon are kept,
+                and share the variance of their neighbours.
     fwhm        the whole resolution at each pixel in observed ångströms, or None if unknown
     lsf         a tabulated LSF, which `fwhm` approximates, or None
     notes       sentences on what was assumed or done in reading it
@@ -63,7 +65,7 @@ class Spectrum:
         name: str = "spectrum",
         notes: tuple[str, ...] = (),
     ) -> None:
-        self.name, self.instrument, self.lsf, self.notes = name, instrument, lsf, notes
+        self.name, self.instrument, self.lsf, self.notes = name, instrument, lsf, tuple(notes)
         self.normalised = u.Quantity(flux).unit.is_equivalent(u.one)
         self.has_errors = error is not None
         wave = _vacuum_wavelengths(wavelength, medium, name)
@@ -78,6 +80,9 @@ class Spectrum:
         self.error = np.ones(order.size) if error is None else self._flux_density(error, wave, "error")[order]
         self.mask = np.zeros(order.size, bool) if mask is None else np.asarray(mask, dtype=bool)[order]
         self.fwhm = None if fwhm is None else _resolution(fwhm, wave, name)[order]
+        if self.has_errors:
+            self.error, zero_counts = errors_with_zero_counts(self.flux, self.error, self.mask)
+            self.notes += (ZERO_COUNT_NOTE,) * zero_counts
         self._mask_bad_pixels()
 
     def replace(self, *, edges: Edges | None = None, **attributes: Any) -> "Spectrum":

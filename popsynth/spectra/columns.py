@@ -7,6 +7,7 @@ import numpy as np
 from astropy import units as u
 from astropy.table import Table
 
+from popsynth.core.counts import errors_with_zero_counts
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.tables import column_key, numbers
 from popsynth.core.unit_names import parse_unit
@@ -217,7 +218,9 @@ def _add_errors(stored: Stored, row: dict[str, Array], columns: dict[str, _Colum
                 f"{stored.name}: by the scatter, its third column is the {likeliest} and not the error. "
                 f'Say which it is: columns = {{ {likeliest} = "{columns[role].name}" }}.'
             )
-        if misfit["error"] > np.log(3) and 0.8 < typical(positive[usable] / stored.flux[usable]) < 1.25:
+        follows = misfit["error"] > np.log(3) and 0.8 < typical(positive[usable] / stored.flux[usable]) < 1.25
+        # One count is its own error.
+        if follows and not errors_with_zero_counts(stored.flux, positive, np.zeros(usable.size, bool))[1]:
             stored.flags["third_column"] = (
                 "Its third column was taken as the error, but follows the flux and not its scatter. "
                 "If it is a continuum or a model, name the columns in a header line."

@@ -12,6 +12,7 @@ import numpy as np
 from astropy import units as u
 from astropy.table import Table
 
+from popsynth.core.counts import ZERO_COUNT_NOTE, share_variance
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike
 from popsynth.core.resample import pixel_edges, resampling_operator
@@ -58,12 +59,15 @@ def from_product(table: Table, header: dict[str, Any]) -> list[Stored]:
         is_cos = "COS" in str(header.get("INSTRUME", "COS"))
         segment = table["segment"][index] if "segment" in table.colnames else ""
         element = _NUV_PIXELS if "NUV" in f"{segment} {header.get('DETECTOR')}" else _FUV_PIXELS
+        # The file says which pixels were exposed, so even a long run without counts is data.
+        error, empty = row["error"].copy(), row["error"][~bad] <= 0
+        error[~bad] = share_variance(row["flux"][~bad], error[~bad], empty)
         pieces.append(
             Stored(
                 f"{name} {segment}".strip(),
                 row["wavelength"],
                 row["flux"],
-                _errors_of_empty_pixels(row["error"], bad),
+                error,
                 bad,
                 wave_unit=table["wavelength"].unit or u.AA,
                 flux_unit=table["flux"].unit,
@@ -73,6 +77,7 @@ def from_product(table: Table, header: dict[str, Any]) -> list[Stored]:
                 fwhm=element * pixel * u.AA if is_cos and coarse else None,
                 exposure=_exposure(row, bad),
                 pipeline_errors=is_cos and good.size > 20 * WINDOW,
+                notes=[ZERO_COUNT_NOTE] if empty.any() else [],
             )
         )
     if not pieces:
@@ -89,19 +94,6 @@ def _bad_pixels(row: dict[str, Array], serious_flags: int | None) -> Mask:
     if "dq" in row and (serious_flags is not None or "dq_wgt" not in row):
         bad |= row["dq"].astype(int) & (-1 if serious_flags is None else serious_flags) != 0
     return bad
-
-
-def _errors_of_empty_pixels(error: Array, bad: Mask) -> Array:
-    """Coadds give a pixel without counts the error 0. Masking those would raise the mean flux."""
-    good = np.flatnonzero(~bad)
-    empty = error[good] == 0
-    if not empty.any():
-        return error
-    window = np.ones(min(WINDOW, good.size))
-    nearby = np.sqrt(np.convolve(error[good] ** 2, window / window.size, "same"))
-    filled = error.copy()
-    filled[good[empty]] = np.interp(good[empty], good[nearby > 0], nearby[nearby > 0])
-    return filled
 
 
 def _exposure(row: dict[str, Array], bad: Mask) -> Array | None:
