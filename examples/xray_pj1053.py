@@ -170,7 +170,7 @@ def main(responses: Path, output: Path, simulations: int = 1000) -> None:
     check = xray.simulate_image(STARBURST, 4 * u.arcsec, 41, PSF, quasar, background=6.15, exposure=1e5 * u.s)
     result |= xray.radial_profile(check, STARBURST, np.r_[np.linspace(3, 60, 31), 75] * u.arcsec)
     print(f"a quasar's profile against the PSF: goodness {result['xray.profile.goodness']}")
-    print(*result.flags.values(), sep="\n")
+    print(*result.notes.values(), *(f"! {flag}" for flag in result.flags.values()), sep="\n")
     result.write(output / "result.h5", overwrite=True)
     popsynth.plot(result, output, overwrite=True)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from popsynth.cli.options import Overwrite
-from popsynth.cli.printing import say
+from popsynth.cli.printing import say, say_remarks
 
 
 def maps(
@@ -39,8 +39,9 @@ def maps(
     opened = open_cube(cube, instrument=instrument, fwhm=fwhm, flux_unit=flux_unit, medium=medium)
     result = fit_maps(opened, redshift, model=model, ebv_mw=ebv_mw, jobs=jobs or usable_cores())
     write_maps(result, output, overwrite)
-    for flag in (*opened.stored.flags.values(), *result.flags.values()):
-        say(f"! {flag}")
+    say_remarks(
+        (opened.stored.assumed | result.notes).values(), (opened.stored.flags | result.flags).values()
+    )
     counts = result.arrays["maps/components"]
     lit, split = (counts > 0).sum(), (counts > 1).sum()
     say(f"Saved {output}: lines in {lit} of {counts.size} spaxels, and several components in {split}.")

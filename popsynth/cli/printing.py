@@ -15,12 +15,12 @@ _PRINTED_TABLES = ("recovery/table", "xray/intervals")
 
 
 def print_result(result: "Result", as_json: bool = False) -> None:
-    """Print a summary for people, or one strict JSON object for programs, with the flags on stderr."""
+    """Print a summary for people, or one strict JSON object for programs, with notes and flags on stderr."""
     if as_json:
         print(json.dumps(result.summary(), allow_nan=False, indent=1))
-        for flag in result.flags.values():
-            say(f"! {flag}")
+        say_remarks(result.notes.values(), result.flags.values())
         return
+    from popsynth.core.result import FLAGS_TITLE, NOTES_TITLE
     from popsynth.workflow import layout
     from popsynth.workflow.markup import as_text
 
@@ -43,10 +43,21 @@ def print_result(result: "Result", as_json: bool = False) -> None:
             more = f" and {len(tables) - 3} more" if len(tables) > 3 else ""
             print()
             print_sentences([f"Tables in the result: {', '.join(tables[:3])}{more}."])
-        print_sentences(layout.notes(result, area))
-    if result.flags:
-        heading("Read before trusting these numbers")
-        print_sentences(layout.flags(result), "! ")
+        print_sentences(layout.estimate_notes(result, area))
+    if result.notes:
+        heading(NOTES_TITLE)
+        print_sentences(layout.titled(result, result.notes), "- ")
+    if result.flags:  # last, where they stay in view
+        heading(FLAGS_TITLE)
+        print_sentences(layout.titled(result, result.flags), "! ")
+
+
+def say_remarks(notes: Iterable[str], flags: Iterable[str]) -> None:
+    """Notes and then flags, a line each, on stderr."""
+    for note in notes:
+        say(f"Note: {note}")
+    for flag in flags:
+        say(f"! {flag}")
 
 
 def heading(text: str) -> None:

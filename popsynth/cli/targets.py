@@ -64,8 +64,11 @@ def check(target: TargetFile) -> None:
     for table, sentences in remarks.items():
         heading(f"[{table}]")
         print_sentences(sentences or ["Its settings are valid."])
+    if state.result.notes:
+        heading("Notes")
+        print_sentences(state.result.notes.values(), "- ")
     if state.result.flags:
-        heading("Read before fitting")
+        heading("Flags: settle these before fitting")
         print_sentences(state.result.flags.values(), "! ")
     say(f"\nNo faults found. Next: popsynth fit {_quoted(target)}")
 

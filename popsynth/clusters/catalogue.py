@@ -43,6 +43,7 @@ class Catalogue:
     table: Table = field(default_factory=Table)
     meta: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.magnitudes)
@@ -109,9 +110,9 @@ def read_catalogue(
         )
     meta = {"system": system, "ebv_mw": ebv_mw, "error_floor": error_floor, "readme": readme and str(readme)}
     magnitudes, errors, upper = np.transpose(photometry, (1, 2, 0))
-    flags = _unused_flags(without_limit, int(np.sum(errors == 0)))
+    notes = _unused_notes(without_limit, int(np.sum(errors == 0)))
     survey = {"cluster_classes": CLUSTER_CLASSES} if legus else {}
-    return Catalogue(tuple(columns.values()), magnitudes, errors, upper, table, meta | survey, flags)
+    return Catalogue(tuple(columns.values()), magnitudes, errors, upper, table, meta | survey, notes=notes)
 
 
 def _band_columns(
@@ -205,19 +206,19 @@ def _flux_scale(table: Table, name: str, unit: u.UnitBase) -> float:
     return own.to(unit)
 
 
-def _unused_flags(without_limit: int, without_error: int) -> dict[str, str]:
-    flags = {}
+def _unused_notes(without_limit: int, without_error: int) -> dict[str, str]:
+    notes = {}
     if without_limit:
-        flags["clusters.no_limits"] = (
+        notes["clusters.no_limits"] = (
             f"{without_limit} non-detections (magnitude 99) have no limit, so they count as not observed. "
             "Give their bands' 3σ depths in `limits`."
         )
     if without_error:
-        flags["clusters.zero_errors"] = (
+        notes["clusters.zero_errors"] = (
             f"{without_error} magnitudes have an error of zero, so they count as not observed. If that is "
             "rounding, set error_floor."
         )
-    return flags
+    return notes
 
 
 def _typical_limit(mags: Array, errors: Array) -> float:

@@ -85,7 +85,7 @@ def fit_clusters(
         )
         _add(table, name, Column(_spread(values, fitted), unit=unit, copy=False))
     _add(table, "fitted", fitted)
-    accepted, class_flags = _accepted(catalogue, selection, members == "")
+    accepted, by_class = _accepted(catalogue, selection, members == "")
     _add(table, "counted", fitted & accepted)
     _add(table, "reason", np.array(reasons.tolist()))
     best_light = magnitudes.reshape(-1, len(seds.bands))[found.cells[:, 0]] - 2.5 * found.log_mass[:, :1]
@@ -103,13 +103,15 @@ def fit_clusters(
         "members": accepted,
         **{f"data/{name}": values for name, values in vars(data).items()},
     }
-    return Result(
+    result = Result(
         {"clusters.count": Estimate(len(catalogue)), "clusters.fitted": Estimate(fitted.sum())},
         {f"clusters/{name}": values for name, values in arrays.items()},
         {"clusters/table": table},
         {"clusters": _describe(seds, catalogue, selection, magnification, stochastic_mass)},
-        catalogue.flags | class_flags | _flags(columns, seds, len(catalogue)),
+        catalogue.flags,
+        catalogue.notes,
     )
+    return result | by_class | _remarks(columns, seds, len(catalogue))
 
 
 def stored_search(result: Result) -> tuple[Search, Measurements]:
@@ -155,19 +157,17 @@ def _membership(catalogue: Catalogue, selection: Selection) -> np.ndarray:
     return reasons
 
 
-def _accepted(
-    catalogue: Catalogue, selection: Selection, members: np.ndarray
-) -> tuple[np.ndarray, dict[str, str]]:
+def _accepted(catalogue: Catalogue, selection: Selection, members: np.ndarray) -> tuple[np.ndarray, Result]:
     """The rows that distributions and sums take. By default a survey's rejects are fitted, but not taken."""
     classes = catalogue.meta.get("cluster_classes")
     if not classes or selection.classes is not None:
-        return members, {}
+        return members, Result()
     if "class" in catalogue.table.colnames:
         members = members & np.isin(catalogue.table["class"], classes)
-        flag = f"Distributions and sums take only classes {list(classes)} (column counted)."
-    else:
-        flag = "Distributions and sums take every row, stars and artefacts too. Set class_column and classes."
-    return members, {"clusters.classes": flag}
+        note = f"Distributions and sums take only classes {list(classes)} (column counted)."
+        return members, Result(notes={"clusters.classes": note})
+    flag = "Distributions and sums take every row, stars and artefacts too. Set class_column and classes."
+    return members, Result(flags={"clusters.classes": flag})
 
 
 def _label(value: Any) -> str:
@@ -238,7 +238,7 @@ def _add(table: Table, name: str, column: Any) -> None:
     table.add_column(column, name=name, copy=False)
 
 
-def _flags(columns: dict[str, np.ndarray], seds: ClusterSEDs, count: int) -> dict[str, str]:
+def _remarks(columns: dict[str, np.ndarray], seds: ClusterSEDs, count: int) -> Result:
     fitted = columns["age"].size
     sentences = {
         "second_mode": "have a second age and reddening that fits nearly as well",
@@ -246,13 +246,13 @@ def _flags(columns: dict[str, np.ndarray], seds: ClusterSEDs, count: int) -> dic
         "poor_fit": "are fitted poorly by a single burst, so their errors are too small",
         "at_bound": "have their best age, or highest reddening, at the edge of the search",
     }
-    flags = {
-        f"clusters.{name}": f"{columns[name].sum()} of {fitted} fitted clusters {sentence} (column {name})."
-        for name, sentence in sentences.items()
-        if columns[name].any()
-    }
+    flags, notes = dict[str, str](), dict[str, str]()
+    for name, sentence in sentences.items():
+        if number := columns[name].sum():
+            kind = notes if name == "second_mode" else flags  # the intervals weigh both modes
+            kind[f"clusters.{name}"] = f"{number} of {fitted} fitted clusters {sentence} (column {name})."
     if fitted < count:
-        flags["clusters.unfitted"] = (
+        notes["clusters.unfitted"] = (
             f"{count - fitted} of {count} rows were not fitted; the column reason says why."
         )
     if blue := [band.name for band in seds.bands if band.pivot < 1300 * (1 + seds.redshift)]:
@@ -264,7 +264,7 @@ def _flags(columns: dict[str, np.ndarray], seds: ClusterSEDs, count: int) -> dic
             "This grid holds stars and gas together, so both were attenuated as the stars are. Give the file "
             "with covering fraction 0 as well to attenuate them apart."
         )
-    return flags
+    return Result(flags=flags, notes=notes)
 
 
 def _describe(

@@ -74,9 +74,9 @@ def sum_clusters(
     for name, unit in FEEDBACK_UNITS.items():
         if (path := f"clusters/model/feedback/{name}") in result.arrays:
             estimates[f"clusters.feedback.{name}"] = estimate(formed @ np.asarray(result.arrays[path]), unit)
-    flags = {}
+    flags, notes = {}, {}
     if "clusters.feedback.q_h" not in estimates:
-        flags["clusters.no_feedback"] = "No feedback tables match this grid's tracks, IMF and metallicity."
+        notes["clusters.no_feedback"] = "No feedback tables match this grid's tracks, IMF and metallicity."
     if "stars/components/mass" in result.arrays:
         estimates |= _beside_spectroscopy(result, estimates["clusters.knot.mass"], cut)
         if not knot:
@@ -89,7 +89,9 @@ def sum_clusters(
         "radius_arcsec": knot.arcsec(result),
     }
     meta = result.meta["clusters"] | {"knot": where, "max_age_myr": cut}
-    return Result(estimates, tables={"clusters/table": table}, meta={"clusters": meta}, flags=flags)
+    return Result(
+        estimates, tables={"clusters/table": table}, meta={"clusters": meta}, flags=flags, notes=notes
+    )
 
 
 def separations(result: Result, knot: Knot) -> Array:

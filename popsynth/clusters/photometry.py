@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from astropy import units as u
@@ -124,7 +124,7 @@ def measure_clusters(
     }
     mags, errors, limits = np.transpose(columns, (1, 2, 0))
     return Catalogue(
-        tuple(i.band for i in images), mags, errors, limits, table, meta, _flags(images, corrections)
+        tuple(i.band for i in images), mags, errors, limits, table, meta, *_remarks(images, corrections)
     )
 
 
@@ -245,9 +245,12 @@ def _magnitudes(band: Sources, correction: Correction, ebv_mw: float, floor: flo
     return [zero_point - 2.5 * np.log10(flux), error, zero_point - 2.5 * np.log10(limit)]
 
 
-def _flags(images: Sequence[Image], corrections: Sequence[Correction]) -> dict[str, Any]:
+def _remarks(
+    images: Sequence[Image], corrections: Sequence[Correction]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The flags and the notes."""
     origins = [(image.band, correction.origin) for image, correction in zip(images, corrections, strict=True)]
-    flags = {}
+    flags, notes = {}, {}
     if points := [band.name for band, origin in origins if origin == "tabulated"]:
         flags["clusters.point_sources"] = (
             f"The aperture corrections of {', '.join(points)} are a point source's, so resolved clusters "
@@ -256,8 +259,8 @@ def _flags(images: Sequence[Image], corrections: Sequence[Correction]) -> dict[s
     if others := [
         band.name for band, origin in origins if origin == "measured" and not has_point_spread(band)
     ]:
-        flags["clusters.wings"] = (
+        notes["clusters.wings"] = (
             f"No encircled energies are tabulated for {', '.join(others)}; the light beyond 0.8″ (about 7%) "
             "was taken from WFC3/UVIS."
         )
-    return flags
+    return flags, notes

@@ -69,7 +69,7 @@ def describe_population(
     found.meta["clusters"] = result.meta["clusters"] | {"population": settings}
     sample = young & (masses >= floor)
     if sample.sum() < MIN_CLUSTERS:
-        found.flags["clusters.no_mass_function"] = (
+        found.notes["clusters.no_mass_function"] = (
             f"Fewer than {MIN_CLUSTERS} clusters up to {oldest:.3g} Myr are above the completeness limit, so "
             "there is no mass function, age function or formation efficiency. Set min_mass and max_age."
         )

@@ -12,6 +12,9 @@ from popsynth.core.files import PathLike
 if TYPE_CHECKING:
     from astropy.table import Table
 
+FLAGS_TITLE = "Flags: do not use these numbers as they are"
+NOTES_TITLE = "Notes"
+
 
 @dataclass(eq=False, repr=False)
 class Result(Mapping[str, Estimate]):
@@ -70,12 +73,16 @@ class Result(Mapping[str, Estimate]):
     def __repr__(self) -> str:
         width = max(map(len, self), default=0)
         lines = [f"{name:{width}}  {estimate}" for name, estimate in self.items()]
+        lines += [f"Note: {note}" for note in self.notes.values()]
         return "\n".join([*lines, *(f"! {flag}" for flag in self.flags.values())])
 
     def _repr_html_(self) -> str:
         rows = "".join(f"<tr><td>{escape(n)}</td><td>{escape(str(e))}</td></tr>" for n, e in self.items())
-        flags = "".join(f"<li>{escape(flag)}</li>" for flag in self.flags.values())
-        return f"<table><tr><th>Name</th><th>Median [16%, 84%]</th></tr>{rows}</table><ul>{flags}</ul>"
+        html = f"<table><tr><th>Name</th><th>Median [16%, 84%]</th></tr>{rows}</table>"
+        for title, sentences in {FLAGS_TITLE: self.flags, NOTES_TITLE: self.notes}.items():
+            if items := "".join(f"<li>{escape(sentence)}</li>" for sentence in sentences.values()):
+                html += f"<p><b>{title}</b></p><ul>{items}</ul>"
+        return html
 
 
 def read_result(path: PathLike) -> Result:

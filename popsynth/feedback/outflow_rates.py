@@ -41,7 +41,7 @@ def outflow_energetics(
         binding_mass = "stars" if "stars.mass" in result else "virial"
     _check(result, radius, density, binding_mass, halo_extent)
     emissivity = float(atomic.emissivity("hbeta", gas["temperature_k"])) * outflow.HBETA_EMISSIVITY.unit
-    found, flags = _width(result), {}
+    found, flags, notes = _width(result), dict[str, str](), {}
 
     if radius is not None and gas["component_names"]:
         if isinstance(binding_mass, str):
@@ -58,7 +58,7 @@ def outflow_energetics(
             if chance and chance.best > gas["false_alarm"]
             else ""
         )
-        flags["undetected"] = f"No broad component is detected{why}, so there is no outflow rate."
+        notes["undetected"] = f"No broad component is detected{why}, so there is no outflow rate."
     else:
         offset, sigma = result["gas.broad.velocity"], result["gas.broad.sigma"]
         flags |= _direction(offset, sigma)
@@ -66,24 +66,24 @@ def outflow_energetics(
         n_e = result.get(f"gas.{density}.n_e") if isinstance(density, str) else density
         light = result.get("gas.broad.l_hbeta")
         if n_e is None:
-            flags["density"] = (
+            notes["density"] = (
                 f"The {density} [S II] doublet gives no density, so there is no outflow mass or rate. "
                 'To assume one, set density = "100 cm-3", or density = "total".'
             )
         if light is None:
-            flags["luminosity"] = (
+            notes["luminosity"] = (
                 "There is no broad Hβ or Hα luminosity, so there is no outflow mass or rate."
             )
         if n_e is not None and light is not None:
             found["mass"] = outflow.ionised_mass(light, n_e, helium, emissivity)
             found["energy"] = outflow.energy(found["mass"], speed)
         if radius is None:
-            flags["radius"] = 'Rates and the escape velocity need a size. Set one, such as radius = "525 pc".'
+            notes["radius"] = 'Rates and the escape velocity need a size. Set one, such as radius = "525 pc".'
         else:
             found |= _rates(found, result.get("gas.total.sfr"), radius, geometry)
 
     if lost := [name for name in found if name not in known(found)]:
-        flags["unmeasured"] = f"Not measured: {', '.join(lost)} ({found[lost[0]].note})."
+        notes["unmeasured"] = f"Not measured: {', '.join(lost)} ({found[lost[0]].note})."
     meta = {
         "detected": gas["broad"],
         "radius": None if radius is None else str(radius),
@@ -103,7 +103,10 @@ def outflow_energetics(
     }
     estimates = {f"outflow.{name}": value for name, value in known(found).items()}
     return Result(
-        estimates, meta={"outflow": meta}, flags={f"outflow.{k}": text for k, text in flags.items()}
+        estimates,
+        meta={"outflow": meta},
+        flags={f"outflow.{name}": flag for name, flag in flags.items()},
+        notes={f"outflow.{name}": note for name, note in notes.items()},
     )
 
 

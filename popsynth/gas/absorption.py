@@ -41,6 +41,7 @@ _REMARKS = {
     "discordant": "The centroid is over 3σ from its ion's, as from a blend, emission or saturation: {}.",
     "continuum": "Without a stellar model, stellar winds count as interstellar in {}. Add [stars].",
 }
+_NOTES = {"missing", "blended", "c_ii"}  # the other remarks are flags
 
 
 def measure_absorption(
@@ -112,9 +113,10 @@ def measure_absorption(
         ranges[ion] = list(span)
     remarks["missing"] = [line.name for line in wanted if line not in homes]
     remarks["blended"] = [line.name for line in homes if _key(line.name) not in measured]
-    result.flags = {
-        f"absorption.{k}": _REMARKS[k].format(", ".join(names)) for k, names in remarks.items() if names
-    }
+    for key, names in remarks.items():
+        if names:
+            sentences = result.notes if key in _NOTES else result.flags
+            sentences[f"absorption.{key}"] = _REMARKS[key].format(", ".join(names))
     result.meta["absorption"] = {
         "redshift": redshift,
         "lines": measured,

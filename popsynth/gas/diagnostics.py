@@ -22,6 +22,7 @@ from popsynth.models.imf import mass_conversion, power_law_imf
 
 PER_CM3 = u.cm**-3
 IMFS = {"salpeter": power_law_imf([2.35], [0.1, 100]), "kroupa": power_law_imf([1.3, 2.3], [0.1, 0.5, 100])}
+_AGN = 2  # in BPT_CLASSES
 BPT_CLASSES = ("star-forming", "composite", "AGN", "metal-poor starburst or AGN")
 # log([O III]/Hβ) = 0.61 / (log([N II]/Hα) − a) + b, left of a.
 BPT_CURVES = {"Kauffmann et al. 2003": (0.05, 1.3), "Kewley et al. 2001": (0.47, 1.19)}
@@ -77,7 +78,7 @@ def diagnose_gas(
         for n in [*meta["component_names"], "total"]
         if (key := f"gas.{n}.bpt_class") in found
     }
-    found.flags = _flags(found, meta, reasons, classes, kelvin)
+    found.flags, found.notes = _remarks(found, meta, reasons, classes, kelvin)
     if impossible:
         found.flags["gas.split"] = (
             f"The {impossible} component's Hα/Hβ is far below case B, so the components probably stand for "
@@ -193,7 +194,7 @@ class _Gas:
     def _ratio(self, top: str, bottom: str, ebv: Estimate) -> Estimate:
         """The dereddened ratio; a 95% limit if one line is undetected."""
         if not {top, bottom} <= self.fluxes.keys():
-            return unknown("")  # the missing lines are flagged already
+            return unknown("")  # the missing lines are noted already
         above, below = self.fluxes[top], self.fluxes[bottom]
         if above.limit and below.limit:
             return unknown(f"neither {top} nor {bottom} is detected")
@@ -290,28 +291,31 @@ def _classify(x: Estimate, y: Estimate) -> Estimate:
     return Estimate(best, samples, note=BPT_CLASSES[best] + doubt)
 
 
-def _flags(
+def _remarks(
     found: Result, meta: dict[str, Any], reasons: dict[str, str], classes: dict[str, str], kelvin: float
-) -> dict[str, str]:
-    flags = {}
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The flags and the notes."""
+    flags, notes = {}, {}
     by_reason: dict[str, list[str]] = {}
     for name, reason in sorted(reasons.items()):
         if reason and meta["component_names"]:
             by_reason.setdefault(reason, []).append(name)
     if by_reason:
         listed = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
-        flags["gas.unmeasured"] = f"Not measured: {listed}."
+        notes["gas.unmeasured"] = f"Not measured: {listed}."
     if "gas.total.ebv" not in found and "gas.total.q_h" in found:
         flags["gas.reddening"] = (
             "There is no Balmer decrement, so luminosities are lower limits, without dust."
         )
     elif "gas.total.ebv" in found and "halpha" not in meta["measured"]:
-        flags["gas.reddening"] = "Without Hα, the reddening is from Hβ/Hγ, and L(Hα) is from Hβ in case B."
+        notes["gas.reddening"] = "Without Hα, the reddening is from Hβ/Hγ, and L(Hα) is from Hβ in case B."
     if classes:
-        flags["gas.bpt"] = f"BPT class: {'; '.join(f'{name} {kind}' for name, kind in classes.items())}."
+        notes["gas.bpt"] = f"BPT class: {'; '.join(f'{name} {kind}' for name, kind in classes.items())}."
+    if (kind := found.get("gas.total.bpt_class")) and kind.best == _AGN:
+        flags["gas.agn"] = "The line ratios are an AGN's, so the star-formation rate may be far too high."
     if (measured := found.get("gas.total.t_e")) and abs(measured.best / kelvin - 1) > 0.2:
         flags["gas.temperature"] = (
             f"[O III] gives {measured.best:.0f} K, but densities and masses assume {kelvin:.0f} K. "
             "Set temperature to use it."
         )
-    return flags
+    return flags, notes

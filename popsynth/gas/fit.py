@@ -15,7 +15,7 @@ from popsynth.core.units import Array, Mask
 from popsynth.gas import decompose
 from popsynth.gas.constraints import constrained_fit, usable_constraints
 from popsynth.gas.design import MIN_SHARE_SEEN, Design
-from popsynth.gas.fit_flags import line_flags
+from popsynth.gas.fit_flags import line_remarks
 from popsynth.gas.inputs import check_samples, measured_spectra
 from popsynth.gas.limits import within_range
 from popsynth.gas.line_model import COMPONENT_NAMES, FLUX, KMS, LineModel, line_key
@@ -119,7 +119,7 @@ def fit_lines(
     }
     result = Result(estimates, {f"gas/{name}": each for name, each in arrays.items()}, meta={"gas": meta})
     ignored = [name for name in model.constraints if name not in constraints]
-    result.flags = line_flags(result, design, spectra, bare, ignored)
+    result.flags, result.notes = line_remarks(result, design, spectra, bare, ignored)
     return result
 
 

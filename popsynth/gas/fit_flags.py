@@ -11,16 +11,17 @@ from popsynth.spectra.masks import automatic_masks
 
 _MINOR = {"Hgamma", "He I 5016", "He I 6678"}  # no result is lost without them
 _STRONG_EW = 100.0  # Å of Hβ above which a few ångströms of stellar absorption do not matter
+_MISFIT = 3.0  # residuals this many times the errors are more than misjudged noise
 
 
-def line_flags(
+def line_remarks(
     result: Result, design: Design, spectra: list[Spectrum], bare: set[str], ignored: list[str]
-) -> dict[str, str]:
-    """`bare` are the lines without a stellar model; `ignored` the constraints that could not apply."""
-    meta, flags = result.meta["gas"], {}
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Flags and notes. `bare` lines have no stellar model, and `ignored` constraints could not apply."""
+    meta, flags, notes = result.meta["gas"], dict[str, str](), dict[str, str]()
     names = meta["component_names"]
     if missing := [n for n in meta["lines"] if line_key(n) not in meta["measured"] and n not in _MINOR]:
-        flags["missing"] = (
+        notes["missing"] = (
             f"Off the spectrum or masked: {', '.join(missing)}. Results that need them are left out."
         )
     if not names:
@@ -29,7 +30,7 @@ def line_flags(
             "are upper limits for σ = 100 km/s."
         )
     if len(names) > 1 and not meta["broad"]:
-        flags["second_peak"] = "The second component is no broader than the first: a second peak, not a wing."
+        notes["second_peak"] = "The second component is no broader than the first: a second peak, not a wing."
     if unknown := {spectra[w.spectrum].name for w in design.windows if spectra[w.spectrum].fwhm is None}:
         flags["resolution"] = (
             f"{', '.join(sorted(unknown))}: no resolution is given, so the widths include the instrument's, "
@@ -43,9 +44,9 @@ def line_flags(
         )
     if (spikes := design.wave[result.arrays["gas/spikes"]]).size:
         places = ", ".join(f"{wave:.0f}" for wave in spikes[np.diff(spikes, prepend=0) > 3][:8])
-        flags["spikes"] = f"{spikes.size} pixels were masked as spikes or unlisted lines, near {places} Å."
+        notes["spikes"] = f"{spikes.size} pixels were masked as spikes or unlisted lines, near {places} Å."
     if meta["error_scale"] > 1.5:
-        flags["errors"] = (
+        (flags if meta["error_scale"] > _MISFIT else notes)["errors"] = (
             f"The residuals exceed the errors, so the errors were raised by up to {meta['error_scale']:.1f} "
             "times. The noise is underestimated or correlated, or the lines need another component."
         )
@@ -64,7 +65,7 @@ def line_flags(
             f"From the ground, a telluric band or sky line falls on {', '.join(on_sky)}. Check its removal."
         )
     if ignored:
-        flags["constraints"] = (
+        notes["constraints"] = (
             f"The constraints on {', '.join(ignored)} name a component or line that the fit lacks."
         )
-    return {f"gas.{name}": sentence for name, sentence in flags.items()}
+    return {f"gas.{k}": flag for k, flag in flags.items()}, {f"gas.{k}": note for k, note in notes.items()}

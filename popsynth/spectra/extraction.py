@@ -113,7 +113,9 @@ def extract_spectrum(
 ) -> Spectrum:
     """The flux inside an aperture (see `make_aperture`), with each spaxel weighted by its exact overlap."""
     spectrum = extract_with_image(cube, make_aperture(position, radius, vignetting), 0.0)[0]
-    return spectrum.replace(notes=(*spectrum.notes, *cube.stored.flags.values()))
+    return spectrum.replace(
+        notes=(*spectrum.notes, *cube.stored.assumed.values(), *cube.stored.flags.values())
+    )
 
 
 def extract_with_image(

@@ -90,6 +90,7 @@ def fit_lya(
             }
         },
         flags=_flags(solution, continuum is None),
+        notes=_notes(solution),
     )
     rectified, divisor = rectify(spectrum, result), _divisor(problem.bins, result)[0]
     result.arrays |= {
@@ -225,20 +226,25 @@ def _emission(
     return found
 
 
-def _flags(solution: Solution, local: bool) -> dict[str, str]:
-    flags = {}
+def _notes(solution: Solution) -> dict[str, str]:
+    notes = {}
     if not solution.damped:
-        flags["lya.no_damping"] = "The galaxy's Lyα shows no damping wing: N(HI) is an upper limit."
+        notes["lya.no_damping"] = "The galaxy's Lyα shows no damping wing: N(HI) is an upper limit."
     if solution.problem.blended:
-        flags["lya.blended"] = (
+        notes["lya.blended"] = (
             "The galaxy's Lyα overlaps the Milky Way's, so their sum is better known than either. "
             "Fix log_nhi_mw from a 21 cm map if you can."
         )
     if solution.damped and solution.x[voigt.COVERING] < 1:
-        flags["lya.partial_covering"] = (
+        notes["lya.partial_covering"] = (
             f"The Lyα trough does not reach zero: N(HI) is that in front of "
             f"{solution.x[voigt.COVERING]:.0%} of the light."
         )
+    return notes
+
+
+def _flags(solution: Solution, local: bool) -> dict[str, str]:
+    flags = {}
     if solution.damped and abs(solution.x[voigt.VELOCITY]) > 300:
         flags["lya.velocity"] = (
             "The Lyα trough is over 300 km/s from the redshift, which biases N(HI). Check it."

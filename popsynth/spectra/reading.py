@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 
+from popsynth.core.counts import ZERO_COUNT_NOTE
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.medium import air_to_vacuum
 from popsynth.core.spectrum import Spectrum
@@ -43,13 +44,14 @@ _PREVIEW_BINS = 300
 class Reading:
     """A spectrum, and the record of how it was read.
 
-    `unmasked` is the spectrum without the user's ranges masked. `flags` are sentences that the user should
-    read, and `arrays` what the check figures draw.
+    `unmasked` is the spectrum without the user's ranges masked. `flags` and `notes` are as in a Result,
+    and `arrays` are what the check figures draw.
     """
 
     spectrum: Spectrum
     unmasked: Spectrum
     flags: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
     arrays: dict[str, Any] = field(default_factory=dict)
     part_names: list[str] = field(default_factory=list)
 
@@ -66,11 +68,12 @@ def read_spectrum(source: Any, **options: Any) -> Spectrum:
     if unknown := options.keys() - known:
         raise InputError(unknown_name("keyword", unknown.pop(), known))
     reading = read_with_record(source, ReadOptions(**options))
-    return reading.spectrum.replace(notes=(*reading.spectrum.notes, *reading.flags.values()))
+    sentences = (*reading.spectrum.notes, *reading.notes.values(), *reading.flags.values())
+    return reading.spectrum.replace(notes=tuple(dict.fromkeys(sentences)))
 
 
 def read_with_record(source: Any, options: ReadOptions) -> Reading:
-    """`read_spectrum`, with its flags apart and the arrays for its figures."""
+    """`read_spectrum`, with its flags and notes apart, and the arrays for its figures."""
     sources = list(source) if isinstance(source, list | tuple) else [source]
     paths = [Path(each).resolve() for each in sources if _is_path(each)]
     if not 0 < len(sources) <= MAX_SOURCES:
@@ -80,10 +83,13 @@ def read_with_record(source: Any, options: ReadOptions) -> Reading:
     arrays: dict[str, Any] = {}
     pieces = [piece for each in sources for piece in _pieces(each, options, arrays)]
     flags = {key: flag for _, stored in pieces for key, flag in stored.flags.items()}
-    parts = [_with_errors(*piece, options, flags, arrays, index) for index, piece in enumerate(pieces)]
+    notes = {key: note for _, stored in pieces for key, note in stored.assumed.items()}
+    parts = [_with_errors(*piece, options, notes, arrays, index) for index, piece in enumerate(pieces)]
     exposures = [stored.exposure for _, stored in pieces]
     by_exposure = all(e is not None and e.size == p.wave.size for e, p in zip(exposures, parts, strict=True))
     spectrum = coadd(parts, exposures if by_exposure else None)  # type: ignore[arg-type]
+    if ZERO_COUNT_NOTE in spectrum.notes:
+        notes["zero_counts"] = ZERO_COUNT_NOTE
     if paths and not spectrum.normalised:
         _check_flux_level(spectrum, pieces[0][1].name)
     if len(parts) > 1:
@@ -95,10 +101,10 @@ def read_with_record(source: Any, options: ReadOptions) -> Reading:
         name=options.name or name + f" + {len(sources) - 1} more" * (len(sources) > 1)
     )
     unmasked = _with_resolution(spectrum, options)
-    spectrum = unmasked.replace(mask=unmasked.mask | _user_mask(unmasked, pieces[0][1], options, flags))
+    spectrum = unmasked.replace(mask=unmasked.mask | _user_mask(unmasked, pieces[0][1], options, notes))
     if spectrum.mask.all():
         raise InputError(f"{pieces[0][1].name}: `mask` covers every good pixel. Narrow its ranges.")
-    return Reading(spectrum, unmasked, flags, arrays, [part.name for part in parts])
+    return Reading(spectrum, unmasked, flags, notes, arrays, [part.name for part in parts])
 
 
 def _is_path(source: Any) -> bool:
@@ -169,7 +175,7 @@ def _with_errors(
     spectrum: Spectrum,
     stored: Stored,
     options: ReadOptions,
-    flags: dict[str, str],
+    notes: dict[str, str],
     arrays: dict[str, Any],
     index: int,
 ) -> Spectrum:
@@ -181,7 +187,7 @@ def _with_errors(
         )
     spectrum = spectrum.replace(name=Path(stored.name).name)
     if not spectrum.has_errors:
-        flags["errors"] = (
+        notes["errors"] = (
             "No errors were found, so they were estimated from the scatter of the flux. "
             'If a column holds them, name it: columns = { error = "…" }.'
         )
@@ -275,7 +281,7 @@ def _half_maximum_width(offsets: Array, profile: Array) -> float:
     return float(np.interp(half, profile[red], offsets[red]) - np.interp(half, profile[blue], offsets[blue]))
 
 
-def _user_mask(spectrum: Spectrum, stored: Stored, options: ReadOptions, flags: dict[str, str]) -> Mask:
+def _user_mask(spectrum: Spectrum, stored: Stored, options: ReadOptions, notes: dict[str, str]) -> Mask:
     """`mask` is in the file's frame and medium, so it moves as the wavelengths did."""
     given = options.mask
     ranges = (
@@ -288,5 +294,5 @@ def _user_mask(spectrum: Spectrum, stored: Stored, options: ReadOptions, flags: 
     observed = observed * [1 - 1e-12, 1 + 1e-12]  # a pixel at either end is inside
     for (low, high), pair in zip(ranges.reshape(-1, 2), observed, strict=True):
         if pair[1] < spectrum.wave[0] or pair[0] > spectrum.wave[-1]:
-            flags["mask"] = f"The masked range {low:g}–{high:g} Å lies outside the spectrum."
+            notes["mask"] = f"The masked range {low:g}–{high:g} Å lies outside the spectrum."
     return in_ranges(spectrum, observed)

@@ -62,7 +62,7 @@ class Stored:
 
     `customary_medium` is what files of this kind have, which the user may overrule. `exposure` is
     proportional to the counts that a unit of flux gives in each pixel. `pipeline_errors` are rescaled
-    by default. `flags` are sentences for the user to read.
+    by default. `notes` record the reading. `flags` and `assumed` become the flags and notes of a result.
     """
 
     name: str
@@ -82,6 +82,7 @@ class Stored:
     pipeline_errors: bool = False
     notes: list[str] = field(default_factory=list)
     flags: dict[str, str] = field(default_factory=dict)
+    assumed: dict[str, str] = field(default_factory=dict)
 
 
 def interpret(stored: Stored, options: ReadOptions) -> Spectrum:
@@ -96,7 +97,7 @@ def interpret(stored: Stored, options: ReadOptions) -> Spectrum:
     medium = _settle(stored, "medium", stored.medium, options.medium) or stored.customary_medium
     stored.medium = medium or (instrument.medium if instrument else "vacuum")
     if not (medium or instrument) and np.any(wave > 3200):
-        stored.flags["medium"] = 'Vacuum wavelengths were assumed. If they are in air, set medium = "air".'
+        stored.assumed["medium"] = 'Vacuum wavelengths were assumed. If they are in air, set medium = "air".'
     stored.notes.append(f"The wavelengths were read as {stored.medium}, {stored.frame} frame.")
 
     fwhm = stored.fwhm if options.fwhm is None else width_quantity(options.fwhm, f"{stored.name}: fwhm")
@@ -231,7 +232,8 @@ def _error_unit(stored: Stored, flux_unit: u.UnitBase, flux_unit_in_file: bool) 
 
 
 def _real_errors(error: Array, flux: Array) -> Array:
-    level = typical(error[(flux != 0) & np.isfinite(flux)])
+    # Pixels without counts may be the majority, with a flux below zero and an error that is nearly zero.
+    level = typical(error[flux > 0])
     # A spline across a gap leaves fluxes that are nearly zero, with errors that would dominate a fit.
     filler = (error < level / 2) & (flux != 0) & (np.abs(flux) < _FILLER * error)
     return np.where((error > _SENTINEL * level) | filler, np.nan, error)

@@ -71,13 +71,14 @@ class Outcome:
     status: str = "failed"
     reason: str = ""
     flags: str = ""
+    notes: str = ""
     estimates: dict[str, Summary] = field(default_factory=dict)
 
     @classmethod
     def of(cls, result: "Result", target: str = "", status: str = "fitted") -> "Outcome":
         """The outcome of a target that has a result."""
         name = result.meta.get("run", {}).get("name", target)
-        return cls(target, name, status, "", " ".join(result.flags), result.summary())
+        return cls(target, name, status, "", " ".join(result.flags), " ".join(result.notes), result.summary())
 
     def keeping(self, patterns: Sequence[str]) -> "Outcome":
         """With only the estimates whose names match a pattern, such as "feedback.*", in that order."""
@@ -136,7 +137,7 @@ def estimate_blocks(result: "Result", area: str) -> list[Block]:
     return [_pivot({group: groups[group] for group in family}) for family in _families(groups)]
 
 
-def notes(result: "Result", area: str) -> list[str]:
+def estimate_notes(result: "Result", area: str) -> list[str]:
     """Why values are unknown, or what they assume: one sentence for each note."""
     names: dict[str, list[str]] = {}
     for name, estimate in result.items():
@@ -145,11 +146,11 @@ def notes(result: "Result", area: str) -> list[str]:
     return [f"{', '.join(noted)}: {note}." for note, noted in names.items()]
 
 
-def flags(result: "Result") -> list[str]:
-    """The flags. Where several analyses ran, each starts with the one that it is about."""
+def titled(result: "Result", sentences: dict[str, str]) -> list[str]:
+    """A result's flags or notes. Where several analyses ran, each starts with the one that it is about."""
     several = len(set(areas(result)) & TITLES.keys() - {"feedback", "budget"}) > 1
-    titled = ((TITLES.get(name.split(".")[0]), flag) for name, flag in result.flags.items())
-    return [f"{title}: {flag}" if several and title else flag for title, flag in titled]
+    pairs = ((TITLES.get(name.split(".")[0]), text) for name, text in sentences.items())
+    return [f"{title}: {text}" if several and title else text for title, text in pairs]
 
 
 def what_was_read(record: dict[str, Any]) -> list[str]:

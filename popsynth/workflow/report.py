@@ -15,7 +15,7 @@ from popsynth import __version__
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike, atomic_output, check_output
 from popsynth.core.progress import track
-from popsynth.core.result import Result, read_result
+from popsynth.core.result import FLAGS_TITLE, NOTES_TITLE, Result, read_result
 from popsynth.plots import figures_by_area, save_figure
 from popsynth.workflow import layout
 from popsynth.workflow.layout import Block, Outcome
@@ -54,7 +54,7 @@ def report(
     figures: bool = True,
     overwrite: bool = False,
 ) -> None:
-    """Write what was read and masked, the flags, tables, figures, methods and citations of each result.
+    """Write what was read and masked, and each result's flags, notes, tables, figures and methods.
 
     Results are Results or the paths of saved ones, which are held in memory one at a time.
     """
@@ -97,10 +97,10 @@ def _outcome(source: Result | PathLike, number: int) -> Outcome:
 
 def _target(result: Result, anchor: str, with_figures: bool) -> Iterator[str]:
     figures = figures_by_area(result) if with_figures else {}
-    sections = (
-        {"Read before trusting these numbers": [_list(layout.flags(result), "flags")]} if result.flags else {}
-    )
+    sections = {FLAGS_TITLE: [_list(layout.titled(result, result.flags), "flags")]} if result.flags else {}
     sections["Main results"] = list(_headlines(result))
+    if result.notes:
+        sections[NOTES_TITLE] = [_list(layout.titled(result, result.notes), "notes")]
     sections["What was read"] = [*_inputs(result), *_figures(figures.pop("spectra", {}))]
     if masks := list(_masks(result)):
         sections["What was masked"] = masks
@@ -174,7 +174,7 @@ def _area(result: Result, area: str) -> Iterator[str]:
     if blocks := layout.estimate_blocks(result, area):
         yield f'<p class="faint">In code, these names start with <code>{escape(area)}.</code></p>'
         yield f'<div class="tables">{"".join(map(as_html, blocks))}</div>'
-    yield from (f'<p class="faint">{escape(sentence)}</p>' for sentence in layout.notes(result, area))
+    yield from (f'<p class="faint">{escape(note)}</p>' for note in layout.estimate_notes(result, area))
     for path, table in result.tables.items():
         if path.startswith(f"{area}/"):
             shown = f": the first {_TABLE_ROWS} of {len(table)} rows" if len(table) > _TABLE_ROWS else ""

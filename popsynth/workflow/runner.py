@@ -8,7 +8,6 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the limit on threads covers it.
 from threadpoolctl import threadpool_limits
 
@@ -16,7 +15,7 @@ from popsynth.core.distance import disagreement
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike, check_output
 from popsynth.core.result import Result, read_result
-from popsynth.core.spectrum import Spectrum
+from popsynth.spectra.copies import refuse_copies
 from popsynth.workflow import provenance
 from popsynth.workflow.state import RunState
 from popsynth.workflow.steps import budget, redshift, spectrum
@@ -86,12 +85,12 @@ def load(target: Target) -> RunState:
     for index, settings in enumerate(target.spectrum):
         with _blaming(target, f"spectrum {index + 1}"):
             read, found = spectrum.load(settings, redshift=given, ebv_mw=target.ebv_mw, index=index)
-            if any(_same_pixels(read, other) for other in state.spectra):
-                raise InputError(
-                    f"{read.name}: repeats an earlier spectrum, and would count twice. Remove one."
-                )
         state.spectra.append(read)
         state.result |= found
+    try:
+        refuse_copies(state.spectra)
+    except InputError as error:
+        raise InputError(f"{_label(target)}, {error}") from error
     if target.redshift == "auto" or target.redshift_fit:
         with _blaming(target, "redshift"):
             state.result |= redshift.run(target.redshift_fit or redshift.RedshiftSettings(), state)
@@ -101,7 +100,7 @@ def load(target: Target) -> RunState:
         within = (Planck18.luminosity_distance(z) for z in (1e-7, 20))
         distance = target.distance.clip(*within)
         state.redshift = float(z_at_value(Planck18.luminosity_distance, distance))
-        state.result.flags["run.redshift"] = (
+        state.result.notes["run.redshift"] = (
             f"No redshift was given, so z = {state.redshift:.2g} was taken from the distance."
         )
     # A redshift of 0 stands for "do not shift", whatever the distance.
@@ -112,10 +111,6 @@ def load(target: Target) -> RunState:
     ):
         state.result.flags["run.distance"] = doubt
     return state
-
-
-def _same_pixels(one: Spectrum, other: Spectrum) -> bool:
-    return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in ("wave", "flux", "mask"))
 
 
 def _as_target(target: Target | PathLike) -> Target:

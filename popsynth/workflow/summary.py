@@ -15,8 +15,9 @@ from popsynth.workflow.layout import Outcome, side_by_side
 from popsynth.workflow.markup import as_latex
 
 FORMATS = ("ecsv", "fits", "csv", "tex")
-_TEXT_COLUMNS = ("target", "name", "status", "reason", "flags")
+_TEXT_COLUMNS = ("target", "name", "status", "reason", "flags", "notes")
 _ORIGIN = "popsynth batch"
+_CSV_START = "target,name,status,reason,flags"  # a CSV has no creator, but every version's starts so
 _FITS_COLUMNS = 999  # the most that the FITS standard allows in one table
 
 
@@ -50,7 +51,7 @@ def check_summary(folder: Path, format: str, overwrite: bool) -> Path:
     if format not in FORMATS:
         raise InputError(unknown_name("format", format, FORMATS))
     path = folder / f"summary.{format}"
-    marks = (_ORIGIN.encode(), ",".join(_TEXT_COLUMNS).encode())
+    marks = (_ORIGIN.encode(), _CSV_START.encode())
     ours = path.is_file() and any(mark in path.read_bytes() for mark in marks)
     return check_output(path, overwrite or ours)
 

@@ -38,16 +38,20 @@ def compare_epochs(spectra: Sequence[CountSpectrum], fits: Sequence[Result]) -> 
         values, weights = logs.mean(axis=1), 1 / logs.var(axis=1)
         chi2 = weights @ (values - np.average(values, weights=weights)) ** 2
         estimates["p_constant"] = Estimate(chdtrc(len(fits) - 1, chi2))
-    flags = {
-        name.replace("xray.", f"xray.epochs.{number}.", 1): f"Epoch {number}: {flag}"
-        for number, fit in enumerate(fits, 1)
-        for name, flag in fit.flags.items()
-    }
     table = Table(
         {"mjd": [s.mjd for s in spectra], "exposure": [s.exposure for s in spectra]}, units={"exposure": "s"}
     )
     return Result(
         {f"xray.epochs.{name}": value for name, value in estimates.items()},
         tables={"xray/epochs": table},
-        flags=flags,
+        flags=_by_epoch([fit.flags for fit in fits]),
+        notes=_by_epoch([fit.notes for fit in fits]),
     )
+
+
+def _by_epoch(remarks: list[dict[str, str]]) -> dict[str, str]:
+    return {
+        name.replace("xray.", f"xray.epochs.{number}.", 1): f"Epoch {number}: {sentence}"
+        for number, sentences in enumerate(remarks, 1)
+        for name, sentence in sentences.items()
+    }

@@ -73,6 +73,7 @@ def fit_image(
         {f"xray.image.{name}": estimate for name, estimate in estimates.items()},
         tables={} if fit.intervals is None else {"xray/image/intervals": fit.intervals},
         flags={f"xray.image.{name}": flag for name, flag in fit.flags.items()},
+        notes={f"xray.image.{name}": note for name, note in fit.notes.items()},
     )
     values, places = fit.likelihood.values(fit.points[:1]), []
     positions = {}
@@ -141,4 +142,5 @@ def radial_profile(
         tables={"xray/profile": Table(table)},
         meta={"xray_profile": {"method": method, "citations": _CASH}},
         flags={f"xray.profile.{name}": flag for name, flag in fit.flags.items()},
+        notes={f"xray.profile.{name}": note for name, note in fit.notes.items()},
     )

@@ -168,13 +168,15 @@ def fit_spectra(
         estimates["soft_fraction"] = replace(fraction, note=kind)
 
     flags = fit.flags | _data_flags(problem) | _model_flags(problem)
+    notes = dict(fit.notes)
     if not detected:
         shape = ", ".join(f"{name} = {value:g}" for name, value in assumed.items()) or "the fixed shape"
-        flags["unneeded"] = f"The X-ray source is not detected. Its fluxes are 95% upper limits for {shape}."
+        notes["unneeded"] = f"The X-ray source is not detected. Its fluxes are 95% upper limits for {shape}."
     result = Result(
         {f"xray.{name}": estimate for name, estimate in estimates.items()},
         tables={f"xray/spectrum{i + 1}": _counts_table(problem, fit, i) for i in range(len(spectra))},
         flags={f"xray.{name}": flag for name, flag in flags.items()},
+        notes={f"xray.{name}": note for name, note in notes.items()},
     )
     result.meta["xray"] = {
         "model": model,

@@ -173,7 +173,7 @@ def simulated_statistics(
 class Assessment:
     """A fit with its errors. `points` are the best fit and then any posterior samples, in coordinates.
 
-    `unneeded` are the amplitudes whose 90% interval reaches zero. `flags` have no prefix yet.
+    `unneeded` are the amplitudes whose 90% interval reaches zero. `flags` and `notes` have no prefix yet.
     `sampler` is empty without samples.
     """
 
@@ -184,6 +184,7 @@ class Assessment:
     unneeded: frozenset[str]
     simulated: Array
     flags: dict[str, str]
+    notes: dict[str, str]
     sampler: str
 
     def estimate(self, values: Any, unit: object, limit: bool = False) -> Estimate:
@@ -220,7 +221,7 @@ def assess(
     """
     if errors not in ("posterior", "profile", "none"):
         raise InputError(unknown_name("errors", errors, ("posterior", "profile", "none")))
-    table, unneeded, flags = None, frozenset(undetected), {}
+    table, unneeded, flags, notes = None, frozenset(undetected), {}, {}
     if errors != "none" and likelihood.parameters:
         ends, best = profile_intervals(likelihood, best, (1.0, RISE_90), rivals)
         rows = [p.value(np.r_[best.x[0, i], ends[:, i].ravel()]) for i, p in enumerate(likelihood.parameters)]
@@ -248,7 +249,7 @@ def assess(
     if pinned := [n for n, on in zip(likelihood.names, on_bound, strict=True) if on and n not in unneeded]:
         flags["at_bound"] = f"The best X-ray fit has {', '.join(pinned)} at a bound."
     if unneeded:
-        flags["unneeded"] = (
+        notes["unneeded"] = (
             f"The X-ray data set only an upper limit on {', '.join(sorted(unneeded))}, "
             "for which the prior is flat in the value."
         )
@@ -261,10 +262,10 @@ def assess(
                 "intervals, which weigh each solution by the priors, and not the best fit."
             )
     if errors != "posterior" or table is None:
-        return Assessment(likelihood, best, best.x, table, unneeded, simulated, flags, "")
+        return Assessment(likelihood, best, best.x, table, unneeded, simulated, flags, notes, "")
     run = sample_posterior(likelihood, table, unneeded, rivals, rng)
     if not run.convergence.converged:
         flags["posterior"] = (
             f"The X-ray posterior has {run.convergence}. Quote the profile intervals instead."
         )
-    return Assessment(run.likelihood, best, run.points, table, unneeded, simulated, flags, run.sampler)
+    return Assessment(run.likelihood, best, run.points, table, unneeded, simulated, flags, notes, run.sampler)

@@ -1,9 +1,11 @@
+import csv
 import json
 import re
 import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pytest
 
 import popsynth
@@ -106,6 +108,39 @@ def test_flags_name_their_analysis_where_there_are_several(command):
     Result({"gas.chi2": Estimate(1), "xray.n_h": Estimate(1, unit="1e22 cm-2")}, flags=flags).write("r.h5")
     out = command("show", "r.h5")[1]
     assert all(text in out for text in ("! Ionised gas: Errors were", "! a.txt: Vacuum", "n_h (10²²/cm²)"))
+
+
+def test_flags_and_notes_are_shown_apart(command):
+    result = Result({"gas.chi2": Estimate(1)}, flags={"a.b": "Wrong."}, notes={"a.c": "<i>Assumed\x1b."})
+    result.write("r.h5")
+    assert command("show", "r.h5")[1].splitlines()[-5:] == [
+        "Notes",
+        r"  - <i>Assumed\x1b.",
+        "",
+        "Flags: do not use these numbers as they are",
+        "  ! Wrong.",
+    ]
+    assert command("show", "r.h5", "--json")[2] == "Note: <i>Assumed\\x1b.\n! Wrong.\n"
+    assert repr(result).endswith("Note: <i>Assumed\x1b.\n! Wrong.")
+    assert "Wrong.</li></ul><p><b>Notes</b></p><ul><li>&lt;i&gt;" in result._repr_html_()
+
+
+def test_notes_do_not_count_as_flags_and_an_earlier_summary_is_replaced(command, tmp_path):
+    wave = np.arange(5020.0, 5420)
+    lines = sum(peak * np.exp(-0.5 * ((wave - at) / 2) ** 2) for at, peak in [(5059.5, 10), (5108.4, 29.8)])
+    flux = lines + np.random.default_rng(0).normal(0, 0.1, 400)
+    np.savetxt("s.txt", np.c_[wave, 1e-16 * flux, np.full(400, 1e-17)])
+    target = 'redshift = 0.02\n[[spectrum]]\npath = "s.txt"\nfwhm = "2 AA"\n[outflow]\nsamples = 100'
+    (tmp_path / "t.toml").write_text(target)
+    out = command("check", "t.toml")[1]
+    assert "Notes\n  - s.txt: Vacuum" in out
+    assert "Flags" not in out
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/summary.csv").write_text("target,name,status,reason,flags,gas.chi2\n")
+    status, _, err = command("batch", "t.toml", "-o", "out", "--format", "csv", "--jobs", "1")
+    (row,) = csv.DictReader((tmp_path / "out/summary.csv").read_text("utf-8").splitlines())
+    assert (status, row["flags"], "with flags" in err) == (0, "", False)
+    assert {"spectrum1.medium", "gas.missing"} <= set(row["notes"].split())
 
 
 def test_batch_names_what_it_did_not_run_and_fails_on_a_stale_result(command, tmp_path):

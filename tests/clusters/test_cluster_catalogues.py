@@ -53,10 +53,10 @@ def test_fluxes_in_the_noise_are_limits_and_sentinels_are_not():
         read_catalogue(table)
 
 
-def test_photometry_that_goes_unused_is_flagged(tmp_path):
+def test_photometry_that_goes_unused_is_noted(tmp_path):
     rows = f"a,99,99,{REST}", f"b,20.1,0.00,{REST}"
-    assert set(read(tmp_path, *rows, system="ab").flags) == {"clusters.no_limits", "clusters.zero_errors"}
-    assert not read(tmp_path, *rows, system="ab", limits={BANDS[0]: 25}, error_floor=0.05).flags
+    assert set(read(tmp_path, *rows, system="ab").notes) == {"clusters.no_limits", "clusters.zero_errors"}
+    assert not read(tmp_path, *rows, system="ab", limits={BANDS[0]: 25}, error_floor=0.05).notes
 
 
 @pytest.mark.parametrize(

@@ -110,12 +110,12 @@ def test_an_optical_spectrum_keeps_its_outflow_and_names_the_missing_absorption(
     tables = {"absorption": {}, "outflow": {"samples": 100}}
     result = popsynth.run(popsynth.Target(redshift=0.0206, spectrum=[{"path": optical}], **tables))
     assert result["outflow.v_max"].best == pytest.approx(432, rel=0.05)
-    assert "Si II 1260" in result.flags["absorption.missing"]
+    assert "Si II 1260" in result.notes["absorption.missing"]
 
 
 def test_uncovered_lines_are_an_error_only_if_nothing_else_was_measured():
     ultraviolet = simulate(KNOT_B, np.arange(1250, 1700, 0.2) * u.AA, 0.0206, fwhm=0.6 * u.AA)
     target = {"redshift": 0.0206, "spectrum": [{"path": ultraviolet}], "outflow": {}}
-    assert "gas.missing" in popsynth.run(popsynth.Target(**target, absorption={"samples": 100})).flags
+    assert "gas.missing" in popsynth.run(popsynth.Target(**target, absorption={"samples": 100})).notes
     with pytest.raises(popsynth.InputError, match="no emission line falls"):
         popsynth.run(popsynth.Target(**target))

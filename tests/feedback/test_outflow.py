@@ -79,7 +79,7 @@ def test_no_broad_component_no_rate():
     result = outflow_energetics(fitted(haro11_gas("C"), 300), RADIUS)
     assert result["outflow.w80"].best == pytest.approx(2.563 * 90, rel=0.01)
     assert not {f"outflow.{name}" for name in NAMES} & result.keys()
-    assert "outflow.undetected" in result.flags
+    assert "outflow.undetected" in result.notes
 
 
 @pytest.mark.parametrize(("velocity", "flag"), [(0, "symmetric"), (60, "redshifted")])
@@ -94,7 +94,7 @@ def test_missing_inputs_and_named_constants():
     gas = fitted(haro11_gas("B"), red=6780)
     bare = outflow_energetics(gas)
     assert bare.keys() == {"outflow.w80", "outflow.v_max"}
-    assert bare.flags.keys() == {"outflow.density", "outflow.radius"}
+    assert bare.notes.keys() == {"outflow.density", "outflow.radius"}
     gas |= Result({"stars.mass": Estimate(1e8, unit=u.Msun)})
     assumed = outflow_energetics(gas, RADIUS, density=174 * u.cm**-3, geometry=3)
     assert assumed["outflow.mass_rate"].best == pytest.approx(3 * 1.93, rel=0.01)

@@ -85,7 +85,7 @@ def test_black_and_absent_lines_are_limits():
     assert result["absorption.c_ii_1334.ew"].limit == "upper"
     assert 0 < result["absorption.c_ii_1334.ew"].best < 0.1
     assert "absorption.c_ii.centroid" not in result
-    assert "Si II 1190" in result.flags["absorption.missing"]
+    assert "Si II 1190" in result.notes["absorption.missing"]
 
 
 def test_the_stellar_wind_is_divided_out():
@@ -105,7 +105,7 @@ def test_a_milky_way_line_in_the_wing_is_masked():
     foreground = 1 - depth("C II 1334", C_KMS * (WAVE / 1334.532 - 1), 14.8, 1, centre=0, sigma=25)
     result = measure(spectrum.scaled(foreground + 1e-3).replace(error=spectrum.error), redshift)
     assert result["absorption.si_ii.centroid"].best == pytest.approx(-150, abs=8)
-    assert "Si II 1260" in result.flags["absorption.blended"]
+    assert "Si II 1260" in result.notes["absorption.blended"]
 
 
 def test_sulphur_does_not_pass_for_fast_silicon():

@@ -63,11 +63,11 @@ def test_a_decrement_below_case_b_is_zero_reddening(simulate):
 
 def test_missing_lines_cost_only_what_needs_them(simulate):
     no_sii = diagnose(simulate(snr=1000, span=(4650, 6780)))
-    assert "[S II] 6716" in no_sii.flags["gas.missing"]
+    assert "[S II] 6716" in no_sii.notes["gas.missing"]
     assert "gas.total.n_e" not in no_sii
     assert no_sii["gas.narrow.ebv"].best == pytest.approx(0.75, abs=0.03)
     blue = diagnose(simulate("C", 3000, span=(4300, 5300)))
-    assert "Halpha" in blue.flags["gas.missing"]
+    assert "Halpha" in blue.notes["gas.missing"]
     assert blue["gas.total.ebv"].best == pytest.approx(0.46, abs=0.03)
     assert blue["gas.total.log_oh"].limit == "lower"  # no [O II]
     red = diagnose(simulate("C", 1000, span=(6500, 7000)))

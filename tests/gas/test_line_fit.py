@@ -80,13 +80,13 @@ def test_a_spike_on_a_line_leaves_the_outflow_as_it_was(simulate):
     flux[np.argmin(abs(spectrum.wave - 5108)) + np.arange(2)] += 20 * flux.max()
     result = fit(spectrum.replace(flux=flux))
     assert pull(result["gas.broad.sigma"], 207) < 3
-    assert "5108" in result.flags["gas.spikes"]
+    assert "5108" in result.notes["gas.spikes"]
 
 
 def test_an_unresolved_core_of_a_lone_line_is_no_spike(simulate):
     narrow, broad = haro11_gas("B")
     result = fit(simulate([replace(narrow, sigma=20 * KMS), broad], span=(5020, 5090)))
-    assert "gas.spikes" not in result.flags
+    assert "gas.spikes" not in result.notes
     assert pull(result["gas.broad.sigma"], 207) < 3
 
 
@@ -123,7 +123,7 @@ def test_a_second_peak_is_no_outflow(simulate):
     (gas,) = haro11_gas("C")
     result = fit(simulate([gas, replace(gas, velocity=-250 * KMS)]))
     assert not result.meta["gas"]["broad"]
-    assert "gas.second_peak" in result.flags
+    assert "gas.second_peak" in result.notes
 
 
 def test_a_third_component_is_kept_only_if_it_is_there(simulate):
@@ -196,7 +196,7 @@ def test_constraints(simulate):
         1.1, abs=0.01
     )
     assert (result["gas.broad.flux_hei_5016"].best, result["gas.broad.flux_hei_5016"].limit) == (0, None)
-    assert "intermediate_sigma" in result.flags["gas.constraints"]
+    assert "intermediate_sigma" in result.notes["gas.constraints"]
 
 
 @pytest.mark.parametrize(

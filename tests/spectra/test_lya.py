@@ -80,7 +80,7 @@ def test_without_wings_there_is_a_limit_and_the_spectrum_is_left_alone(log_nhi):
     result = fit_lya(data, Z)
     for name in ("lya.log_nhi", "lya.log_nhi_mw"):
         assert result[name].limit == "upper" and 19 <= result[name].best < 19.8
-    assert np.isnan(result["lya.velocity"].best) and "lya.no_damping" in result.flags
+    assert np.isnan(result["lya.velocity"].best) and "lya.no_damping" in result.notes
     assert rectify(data, result) is data
 
 

@@ -48,4 +48,4 @@ def test_pox_186_from_its_two_archive_files(data, tmp_path):
     target.write_text(f'redshift = "auto"\nebv_mw = 0.0385\n[[spectrum]]\npath = {files}\n[lya]\n')
     result = popsynth.run(target)
     assert result["redshift.z"].best == pytest.approx(0.0040705, abs=1.5e-4)
-    assert result["lya.log_nhi"].limit is None and "lya.partial_covering" in result.flags
+    assert result["lya.log_nhi"].limit is None and "lya.partial_covering" in result.notes

@@ -27,7 +27,9 @@ def test_a_report_is_whole_without_the_inputs_and_names_stay_text(tmp_path, writ
     result = popsynth.run(target, tmp_path / "knot.h5")
     target.with_suffix(".txt").unlink()
     other = Result(
-        {"feedback.q_h": Estimate(1.25e53, unit="1/s", limit="upper")}, flags={"a.b": "<i>Beware.</i>"}
+        {"feedback.q_h": Estimate(1.25e53, unit="1/s", limit="upper")},
+        flags={"a.b": "<i>Beware.</i>"},
+        notes={"a.c": "<i>Assumed.</i>"},
     )
     popsynth.report([tmp_path / "knot.h5", other], tmp_path / "report.html")
 
@@ -37,11 +39,12 @@ def test_a_report_is_whole_without_the_inputs_and_names_stay_text(tmp_path, writ
         NAME,
         "a&b $^$.txt",
         "<i>Beware.</i>",
+        "<i>Assumed.</i>",
         "< 1.25 × 1053",
         "interstellar (",
         "Sirressi et al. 2022",
     ]
-    for text in [*expected, result.meta["stars"]["method"], *result.flags.values()]:
+    for text in [*expected, result.meta["stars"]["method"], *result.flags.values(), *result.notes.values()]:
         assert text in page.text
     pictures = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     assert len(pictures) >= 3

@@ -43,7 +43,7 @@ def test_the_redshift_can_be_measured(tmp_path, write_knot):
 def test_without_spectra_the_redshift_follows_from_the_distance():
     state = runner.load(Target(distance="10 Mpc"))
     assert state.redshift == pytest.approx(67.66 * 10 / 299792, rel=0.01)
-    assert "run.redshift" in state.result.flags
+    assert "run.redshift" in state.result.notes
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,7 @@ def test_a_faint_buried_source_with_a_loose_norm_is_no_upper_limit():
     result = xray.fit_spectra(buried, "wabs * powerlaw", options=options, simulations=0, contours=())
     norm = result.tables["xray/intervals"][-1]
     assert norm["high_90"] > 1000 * norm["low_90"]
-    assert result["xray.flux"].limit is None and "xray.unneeded" not in result.flags
+    assert result["xray.flux"].limit is None and "xray.unneeded" not in result.notes
 
 
 def test_the_floor_of_the_search_does_not_swallow_a_weak_component():
@@ -203,7 +203,7 @@ def test_an_undetected_source_gives_limits_that_match_poisson_statistics():
     assert result["xray.l_x"].limit == result["xray.norm"].limit == "upper"
     model = f"powerlaw(gamma=2, norm={result['xray.norm'].best})"
     assert 3 < xray.predict_rate(model, RESPONSE, [0.5, 8] * u.keV) * 100 * u.ks < 15
-    assert "not detected" in result.flags["xray.unneeded"]
+    assert "not detected" in result.notes["xray.unneeded"]
 
 
 def test_a_component_that_is_not_there_is_a_limit_and_the_rest_is_measured(written):

@@ -49,4 +49,4 @@ def run(settings: AbsorptionSettings, state: RunState) -> Result:
             seed=state.seed,
         )
     except NotCoveredError as error:
-        return Result(flags={"absorption.missing": f"There are no absorption results. {error}"})
+        return Result(notes={"absorption.missing": f"There are no absorption results. {error}"})

@@ -186,7 +186,7 @@ def run(settings: ClustersSettings, state: RunState) -> Result:
         stochastic_mass=settings.stochastic_mass * u.Msun,
     )
     if settings.metallicity is None and not isinstance(settings.grid, Path | list):
-        result.flags["clusters.metallicity"] = (
+        result.notes["clusters.metallicity"] = (
             "No metallicity was given for the clusters, so Z = 0.004 was assumed."
         )
     if sample := settings.population:

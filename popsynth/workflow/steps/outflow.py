@@ -110,7 +110,7 @@ def run(settings: OutflowSettings, state: RunState) -> Result:
     except NotCoveredError as error:
         if not state.result.meta.keys() & {"lya", "stars", "absorption"}:
             raise
-        return Result(flags={"gas.missing": f"There are no gas or outflow results. {error}"})
+        return Result(notes={"gas.missing": f"There are no gas or outflow results. {error}"})
     stellar = state.result.meta.get("stars", {}).get("imf") or {}
     gas = diagnose_gas(
         lines,

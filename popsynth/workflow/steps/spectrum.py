@@ -223,7 +223,7 @@ def _record(spectrum: "Spectrum", reading: "Reading", prefix: str) -> Result:
     cited = {
         "Sirressi et al. 2022": "rescaled" in " ".join(notes) or "aperture/image" in reading.arrays,
         "Bacon et al. 2017": spectrum.instrument == "muse",
-        "Stoehr et al. 2008": "errors" in reading.flags,
+        "Stoehr et al. 2008": "errors" in reading.notes,
         "Cardelli et al. 1989": any("Cardelli" in note for note in notes),
     }
     meta = {
@@ -242,6 +242,7 @@ def _record(spectrum: "Spectrum", reading: "Reading", prefix: str) -> Result:
         arrays={f"{prefix}/{key}": array for key, array in (arrays | reading.arrays).items()},
         meta={prefix: meta},
         flags={f"{prefix}.{key}": f"{spectrum.name}: {flag}" for key, flag in reading.flags.items()},
+        notes={f"{prefix}.{key}": f"{spectrum.name}: {note}" for key, note in reading.notes.items()},
     )
 
 
