@@ -1,7 +1,8 @@
-"""The stellar fit against lmfit's differential evolution and pPXF: CPU time on one core, in one run.
+"""The stellar fit against pPXF, lmfit's differential evolution and Bagpipes: CPU time on one core.
 
-The case is knot B of Haro 11, simulated at S/N 20 in 3,455 unmasked pixels, with the paper's priors.
-pPXF is for this benchmark only: pip install ppxf. `--quick` leaves the peers out.
+The case is knot B of Haro 11, simulated at S/N 20 in 3,455 unmasked pixels. pPXF and lmfit get the paper's
+priors, with two metallicities. The peers are for this benchmark only: pip install ".[benchmark]".
+`--quick` leaves them out.
 """
 
 import resource
@@ -12,12 +13,13 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
+from bagpipes_peer import time_bagpipes
 from knots import DISTANCE, REDSHIFT, TWO_METALLICITIES, observe
 from threadpoolctl import threadpool_limits
 
 from popsynth.spectra.masks import MaskOptions
 from popsynth.stars import KNOT_B, StellarModel, fit_stars
-from popsynth.stars.fit import set_up
+from popsynth.stars.problem import set_up
 
 NO_MASKS = MaskOptions(**{field.name: 0 for field in fields(MaskOptions)})
 SPECTRA = observe(KNOT_B, seed=0)
@@ -53,7 +55,7 @@ class Peers:
             np.concatenate([getattr(s, k) for s in binned]) for k in ("flux", "error", "wave")
         )
         self.templates = np.vstack([problem.forward.templates(s) for s in binned]).T.copy()
-        self.depth = problem.forward.optical_depth(wave)
+        self.depth = problem.forward.curve(wave).depth
 
     def lmfit(self, seed: int) -> float:
         """Twelve parameters, with the residuals in NumPy."""
@@ -116,21 +118,22 @@ class Peers:
 def main() -> None:
     """Print the times and their ratios."""
     for errors in ("none", "posterior"):
-        ours(TWO_METALLICITIES, errors)(0)  # loads the grid and the compiled kernels
+        ours(StellarModel(), errors)(0)  # loads the grids and the compiled kernels
     times = {}
-    for name, model in (("two metallicities", TWO_METALLICITIES), ("five metallicities", StellarModel())):
-        for errors, repeats in (("none", 15), ("monte-carlo", 3), ("posterior", 5)):
+    for name, model in (("default", StellarModel()), ("the paper's model", TWO_METALLICITIES)):
+        for errors, repeats in (("none", 15), ("posterior", 15), ("monte-carlo", 3)):
             times[name, errors] = timed(f"popsynth, {name}, {errors}", ours(model, errors), repeats)
         print(f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     if "--quick" in sys.argv:
         return
     peers = Peers()
-    ppxf, lmfit = timed("pPXF", peers.ppxf, 7), timed("lmfit baseline", peers.lmfit, 3)
+    ppxf, lmfit = timed("pPXF", peers.ppxf, 9), timed("lmfit baseline", peers.lmfit, 3)
     for (name, errors), seconds in times.items():
-        fits = 100 if errors == "monte-carlo" else 1
-        print(
-            f"{name}, {errors}: {lmfit / seconds:.0f}× lmfit, {fits * ppxf / seconds:.1f}× {fits} pPXF fit(s)"
-        )
+        print(f"{name}, {errors}: {lmfit / seconds:.0f}× as fast as lmfit, in {seconds / ppxf:.2f} pPXF fits")
+    posterior = times["default", "posterior"]
+    spent, finished = time_bagpipes(SPECTRA, REDSHIFT, stop_after=300 * posterior)
+    ending = "finished" if finished else "was stopped unfinished"
+    print(f"Bagpipes {ending} after {spent:.0f} s: {spent / posterior:.0f} default posteriors")
 
 
 if __name__ == "__main__":

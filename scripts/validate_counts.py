@@ -1,11 +1,13 @@
 """Whether the comparison of histories counts the bursts, on simulated FUV + optical knots at S/N 20.
 
-Knots are drawn from each history's priors, and kept if every burst gives 15% of the light somewhere and
-the ages differ threefold. Usage: validate_counts.py [KNOTS OF EACH KIND] [FIRST SEED]
+Bursts are drawn within each history's ages, and knots are kept if every burst gives 15% of the light
+somewhere and the ages differ threefold.
+Usage: validate_counts.py [default | sirressi2022] [KNOTS OF EACH KIND] [FIRST SEED]
 """
 
 import sys
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from knots import DISTANCE, REDSHIFT, draw_knot, observe
@@ -19,7 +21,7 @@ from popsynth.stars.comparison import standard_histories
 def distinct_bursts(model: StellarModel, rng: np.random.Generator) -> list[Burst]:
     """Draw until a knot qualifies. The light is the continuum's, smoothed over 51 pixels."""
     while True:
-        bursts = draw_knot(model, rng)
+        bursts = draw_knot([population.age for population in model.populations], rng)
         if np.all(np.diff(np.log(sorted(burst.age for burst in bursts))) >= np.log(3)):
             light = np.array(
                 [np.concatenate([s.error for s in observe([b], 0, noise=False)]) for b in bursts]
@@ -28,14 +30,14 @@ def distinct_bursts(model: StellarModel, rng: np.random.Generator) -> list[Burst
                 return bursts
 
 
-def main(knots: str = "100", first: str = "100") -> None:
+def main(method: Any = "default", knots: str = "100", first: str = "100") -> None:
     """Print the confusion table, after each knot's evidences."""
-    histories, counts = standard_histories(StellarModel()), Counter[tuple[str, str]]()
+    histories, counts = standard_histories(model := StellarModel(method=method)), Counter[tuple[str, str]]()
     for seed in range(int(first), int(first) + int(knots)):
         for number, truth in enumerate(list(histories)[:3]):
             bursts = distinct_bursts(histories[truth], np.random.default_rng([seed, number]))
             result = compare_models(
-                observe(bursts, 3 * seed + number), REDSHIFT, distance=DISTANCE, seed=seed
+                observe(bursts, 3 * seed + number), REDSHIFT, distance=DISTANCE, model=model, seed=seed
             )
             counts[truth, chosen := result.meta["comparison"]["preferred"]] += 1
             table = result.tables["comparison/table"]

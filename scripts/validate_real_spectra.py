@@ -24,6 +24,7 @@ REFERENCES = {
 # Closer to the usual FUV fits of the literature: ages to 40 Myr behind one screen, on the native FUV scale.
 LIKE_REFERENCES = {
     "populations": [{"age": [1, 4]}, {"age": [4, 10], "ebv": "pop1"}, {"age": [10, 40], "ebv": "pop1"}],
+    "method": "sirressi2022",
     "attenuation": "reddy16",
     "uv_scale": "native",
     "errors": "none",
@@ -50,12 +51,12 @@ def stars(result: Result) -> str:
     return " | ".join([f"{chi2:.2f}", *ages, short(result, "stars.light_weighted_ebv", 3)])
 
 
-def posterior(keys: dict) -> str:
-    """The light-weighted age and E(B−V) of the default fit."""
-    result = popsynth.run(popsynth.Target(**keys, stars={}))
+def posterior(result: Result) -> str:
+    """The light-weighted age and E(B−V), the models' error, and any flags."""
     age, ebv = result["stars.light_weighted_age"], result["stars.light_weighted_ebv"]
-    rough = ", not converged" * ("stars.not_converged" in result.flags)
-    return f"{age.median:.1f} ({age.low:.1f}–{age.high:.1f}) Myr; E {ebv.median:.2f}{rough}"
+    cells = [f"{x.median:.{n}f} ({x.low:.{n}f}–{x.high:.{n}f})" for x, n in ((age, 1), (ebv, 2))]
+    flags = " ".join(name.rpartition(".")[2] for name in result.flags)
+    return " | ".join([*cells, f"{result['stars.spectrum1.model_error'].best:.0%}", flags])
 
 
 def compare_seeds(keys: dict, seeds: int = 6) -> None:
@@ -74,11 +75,12 @@ def main() -> None:
     parser.add_argument("--figures", type=Path, help="a folder for each object's figures")
     arguments, with_lya = parser.parse_args(), []
     heading = "χ²/dof | Youngest, Myr | Light-weighted, Myr | E(B−V)"
-    print(f"| Object | {heading} | Posterior | WR EW, Å | One screen | Reference |\n{'|---' * 9}|")
+    print("| Object | Age, Myr | E(B−V) | Model error | Flags | WR EW, Å | One screen | Reference |")
+    print(f"{'|---' * 8}|")
     for name, keys in targets().items():
         if arguments.names and name not in arguments.names:
             continue
-        analyses = {} if name == QUASAR else {"stars": {"errors": "none"}, "wolf_rayet": {}}
+        analyses = {} if name == QUASAR else {"stars": {}, "wolf_rayet": {}}
         runs = {}
         if analyses:
             runs["masked"] = result = popsynth.run(popsynth.Target(name=name, **keys, **analyses))
@@ -86,9 +88,9 @@ def main() -> None:
             alike = ""
             if name in REFERENCES:
                 other = popsynth.run(popsynth.Target(name=name, **keys, stars=LIKE_REFERENCES))
-                chi2, _, age, ebv = stars(other).split(" | ")
-                alike = f"E {ebv}; {age} Myr; χ²/dof {chi2}"
-            cells = name, stars(result), posterior(keys), bump, alike, REFERENCES.get(name, "")
+                _, _, age, ebv = stars(other).split(" | ")
+                alike = f"E {ebv}; {age} Myr"
+            cells = name, posterior(result), bump, alike, REFERENCES.get(name, "")
             print(f"| {' | '.join(cells)} |", flush=True)
         if name == QUASAR or (name not in WITHOUT_LYA and result.meta["spectrum1"]["range_aa"][0] < 1300):
             runs["rectified"] = result = popsynth.run(popsynth.Target(name=name, **keys, **analyses, lya={}))

@@ -1,7 +1,7 @@
-"""Whether the stellar fit finds the global minimum, on simulated knots drawn from the priors.
+"""Whether the stellar fit finds the global minimum, on simulated knots of three bursts.
 
-The rival is SciPy's differential evolution with a large population, restarted, on the same χ².
-Usage: validate_search.py [two | five] [KNOTS] [FIRST SEED]
+The rivals minimise the same cost: SciPy's differential evolution, and our own search with 300 members.
+Usage: validate_search.py [default | paper] [KNOTS] [FIRST SEED]
 """
 
 import sys
@@ -13,54 +13,40 @@ from threadpoolctl import threadpool_limits
 
 from popsynth.spectra.masks import MaskOptions
 from popsynth.stars import StellarModel
-from popsynth.stars.best_fit import BestFit, find_best_fit
-from popsynth.stars.fit import set_up
+from popsynth.stars.best_fit import find_best_fit
+from popsynth.stars.problem import set_up
+from popsynth.stars.search import Search
 
 
-def costs(best: BestFit, x: np.ndarray) -> np.ndarray:
-    """χ², plus the flux scale's prior, of candidates [m, parameter]."""
-    return best.likelihood.evaluate(np.ascontiguousarray(x), np.zeros(len(x), int))[0]
+def scipy_minimum(search: Search, size: int) -> float:
+    """The least cost that about 100,000 evaluations find."""
+    options = {"popsize": 15, "maxiter": 500, "tol": 0, "polish": False, "updating": "deferred"}
+    return differential_evolution(
+        lambda z: search.cost(z.T),
+        [(-4, 4)] * size,
+        strategy="randtobest1bin",
+        recombination=0.9,
+        seed=0,
+        vectorized=True,
+        **options,
+    ).fun
 
 
-def slow_minimum(best: BestFit, restarts: int = 3) -> float:
-    """The least cost that 100,000 evaluations find, in each of several runs."""
-    bounds = np.column_stack([best.likelihood.lower, best.likelihood.upper])
-    options = {"popsize": 20, "maxiter": 500, "tol": 0, "atol": 1e-3, "polish": False, "updating": "deferred"}
-    strategies = ("randtobest1bin", "best1bin", "currenttobest1bin")
-    return min(
-        differential_evolution(
-            lambda x: costs(best, x.T),
-            bounds,
-            strategy=strategies[n % 3],
-            recombination=0.9,
-            seed=n,
-            vectorized=True,
-            **options,
-        ).fun
-        for n in range(restarts)
-    )
-
-
-def main(grid: str = "two", knots: str = "100", first: str = "0") -> None:
-    """Count the knots whose fit is within 0.1 of the rival's, and not above the truth's χ²."""
-    model, found, better = TWO_METALLICITIES if grid == "two" else StellarModel(), 0, 0
+def main(method: str = "default", knots: str = "100", first: str = "0") -> None:
+    """Print how far each fit's cost lies above the better rival's."""
+    model, excess = StellarModel() if method == "default" else TWO_METALLICITIES, []
     for seed in range(int(first), int(first) + int(knots)):
-        bursts = draw_knot(model, np.random.default_rng(seed))
-        problem = set_up(observe(bursts, seed), REDSHIFT, DISTANCE, 1, model, MaskOptions(), ())
-        best = find_best_fit(problem)
-        light = problem.forward.rest_spectra(
-            np.array([(b.age, b.metallicity, b.ebv) for b in bursts]), np.array([b.mass for b in bursts])
-        )
-        used = [o.spectrum.select(o.used) for o in problem.observations]
-        truth = sum(np.sum(((s.flux - light.observe(s).sum(axis=0)) / s.error) ** 2) for s in used)
-        excess = costs(best, best.minima[:1])[0] - slow_minimum(best)
-        found, better = found + (excess < 0.1 and best.chi2 <= truth), better + (excess < -0.1)
-        if excess >= 0.1 or best.chi2 > truth:
-            print(
-                f"seed {seed}: {excess:+.2f} from the rival, {best.chi2 - truth:+.2f} from the truth",
-                flush=True,
-            )
-    print(f"{grid} metallicities: the minimum in {found} of {knots}; the rival missed it in {better}")
+        rng = np.random.default_rng(seed)
+        bursts = draw_knot([p.age for p in model.populations], rng)
+        best = find_best_fit(set_up(observe(bursts, seed), REDSHIFT, DISTANCE, 1, model, MaskOptions(), ()))
+        search = Search(best.likelihood, rng)
+        rivals = search.run(members=300)[1][0], scipy_minimum(search, best.coordinates.size)
+        excess.append(search.cost(best.coordinates[None])[0] - np.array(rivals))
+    worst, rival = np.max(excess, axis=1), np.sum(np.array(excess)[:, 1] < -1)
+    print(
+        f"Of {knots}, {np.sum(worst < 0.1)} are within 0.1 of the minimum, and {np.sum(worst < 1)} within 1."
+    )
+    print(f"The worst miss is by {worst.max():.1f}. SciPy misses by over 1 in {rival}.")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ PERCENTS = (2.5, 16, 50, 84, 97.5)
 DATA_SETS = {"FUV + optical": 2, "FUV alone": 1}  # how many of a knot's spectra
 RMS_GOALS = {"FUV + optical": 0.15, "FUV alone": 0.3}
 NO_SUPERNOVAE = 1e-6  # of the wind power
-LOG_FLOOR = 1e-10  # of the truth: a median of zero counts as 10 dex low
+LOG_FLOOR = 1e-2  # of the truth: a median of zero, which is reported as a limit, counts as 2 dex low
+STARBURST_AGE = 15.0  # Myr, light-weighted: in older knots a trace of young stars sets Q(H)
 SEED_STRIDE = 1_000_002  # a multiple of 6, so that every run cycles alike through histories and arms
 
 
@@ -120,6 +121,8 @@ def cells(fits: Fits) -> dict[str, str]:
     }
     q_h = offsets(fits, Q_H)
     row["Q bias"], row["Q rms"] = _text(_mean(q_h[2]), "+.2f"), _text(rms(fits), ".2f")
+    young = {key: column[fits["truths"][:, AGE] < STARBURST_AGE] for key, column in fits.items()}
+    row["rms, young"] = _text(rms(young), ".2f")
     row["Q ±"] = _text(_median(q_h[3] - q_h[1]) / 2, ".2f")
     for quantity in (AGE, MASS, A_UV):
         label = list(NAMES)[quantity]
@@ -161,6 +164,7 @@ def report(fits: Fits) -> None:
     """The tables, then the goals."""
     print("Pairs: % of the 68% / 95% intervals that hold the truth. Pooled: Q(H), wind and SN power.")
     print("Bias (mean) and rms are of the medians, in dex (A_UV: mag). Q ±: the median 68% half-width.")
+    print(f"rms, young: of the knots whose light-weighted age is under {STARBURST_AGE:g} Myr.")
     for data in DATA_SETS:
         own = select(fits, data=data)
         print(f"\n{data}: {own['kind'].size} knots\n")

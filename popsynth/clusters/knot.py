@@ -127,9 +127,7 @@ def _beside_spectroscopy(result: Result, cluster_mass: Estimate, cut: float) -> 
     ages, masses, owners = (
         np.asarray(result.arrays[f"stars/components/{key}"]) for key in ("age", "mass", "population")
     )
-    constant = np.array([population["history"] == "constant" for population in stars["populations"]])[
-        owners - 1
-    ]
+    constant = np.array([False, *(p["history"] == "constant" for p in stars["populations"])])[owners]
     young = masses * np.where(constant, np.minimum(cut / ages, 1), ages < cut)
     total = young.sum(axis=1)
     age = np.sum(young * np.where(constant, np.minimum(ages, cut) / 2, ages), axis=1) / np.where(

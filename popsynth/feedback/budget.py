@@ -1,5 +1,6 @@
 """Whether the stars can ionise and drive the gas that is seen."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -98,15 +99,21 @@ def _supply(result: Result, prefix: str) -> dict[str, dict[str, Estimate]]:
     }
     supply = {"q_h": {"total": result.get(f"{prefix}.q_h")}}
     for quantity, parts in channels.items():
-        whole = all(parts.values()) and derive(
-            lambda *x: sum(x[1:], x[0]), *parts.values(), unit=_NEEDS[quantity][0]
-        )
-        supply[quantity] = {"total": whole or None, **parts}
+        supply[quantity] = {"total": _total(list(parts.values()), _NEEDS[quantity][0]), **parts}
     supply["power"]["radiation"] = result.get(f"{prefix}.l_bol")  # for scale; it is no part of the total
     present = {
         quantity: {k: value for k, value in parts.items() if value} for quantity, parts in supply.items()
     }
     return {quantity: parts for quantity, parts in present.items() if parts}
+
+
+def _total(parts: list[Any], unit: u.UnitBase) -> Estimate | None:
+    """A limit beside a measured part adds its samples, and leaves the sum a measurement."""
+    if not all(parts):
+        return None
+    if not all(part.limit for part in parts):
+        parts = [replace(p, best=p.median, limit=None) if p.limit and p.samples.size else p for p in parts]
+    return derive(lambda *x: sum(x[1:], x[0]), *parts, unit=unit)
 
 
 def _on_one_imf(result: Result, imf: dict[str, Any]) -> tuple[dict[str, Estimate], dict[str, str]]:

@@ -15,7 +15,7 @@ from popsynth.spectra.masks import MaskOptions
 from popsynth.stars import Band, StellarModel
 from popsynth.stars.comparison import fit_alike, standard_histories
 from popsynth.stars.distinct import MIN_AGE_RATIO, MIN_LIGHT
-from popsynth.stars.fit import set_up
+from popsynth.stars.problem import set_up
 
 _COMPARED = (
     "stars.mass",
@@ -49,10 +49,8 @@ def compare_models(
     `comparison.<history>.*`, and `meta["comparison"]["preferred"]`.
     """
     histories = standard_histories(model) if histories is None else histories
-    if len({(m.grid, m.max_snr) for m in histories.values()}) != 1 or any(
-        m.is_mixture for m in histories.values()
-    ):
-        raise InputError("compare histories that share one grid and S/N cap, and that are not free.")
+    if len({(m.grid, m.snr_cap, m.method, m.window, m.rest_mask) for m in histories.values()}) != 1:
+        raise InputError("compare histories that share one grid, method, S/N cap, window and rest mask.")
     fits = fit_alike(
         {
             n: set_up(spectra, redshift, distance, magnification, m, masks, photometry)
@@ -92,11 +90,11 @@ def compare_models(
         if chance > 1 - _DECISIVE and name != preferred
     ]
     verdict = f"The evidence prefers {preferred}, with probability {probability.max():.2f}"
-    found.flags["comparison.preferred"] = verdict + (
+    found.notes["comparison.preferred"] = verdict + (
         f"; it does not rule out {', '.join(rivals)}." if rivals else "."
     )
     method = (
-        "Histories were compared by their Bayesian evidence, with the noise scales of the best-fitting one, "
+        "Histories were compared by their Bayesian evidence, with the fitted errors of the best-fitting one, "
         f"and {1 - _INDISTINCT:.0%} of each prior on populations that all give {MIN_LIGHT:.0%} of the light "
         f"somewhere and differ in age by a factor of {MIN_AGE_RATIO:g}."
     )

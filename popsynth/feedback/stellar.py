@@ -1,5 +1,7 @@
 """The feedback of fitted stellar populations, sample by sample."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,25 +30,35 @@ def stellar_feedback(result: Result, max_age: u.Quantity = 40 * u.Myr) -> Result
         raise InputError(
             "this result has no stellar masses. Feedback needs a fit to flux-calibrated spectra."
         )
-    populations = [_Population(result, n) for n in range(1, len(result.meta["stars"]["populations"]) + 1)]
+    stars = result.meta["stars"]
+    populations = [
+        _Population(result, n, settings) for n, settings in enumerate(stars["populations"], start=1)
+    ]
+    if stars.get("old") and stars["old"]["age"][0] < cut:
+        populations.append(_Population(result, 0, stars["old"]))
     names = [name for name in FEEDBACK_UNITS if all(name in p.grid.feedback for p in populations)]
     found = Result()
     if missing := [name for name in FEEDBACK_UNITS if name not in names]:
         lacking = ", ".join(missing) if names else "feedback"
-        found.flags["feedback.missing"] = f"The grid has no {lacking} tables, so those values are not given."
+        found.notes["feedback.missing"] = f"The grid has no {lacking} tables, so those values are not given."
     if not names:
         return found
 
-    def add(prefix: str, name: str, values: Array) -> None:
-        found.estimates[f"{prefix}.{name}"] = Estimate(values[0], values[1:], FEEDBACK_UNITS[name])
+    def add(prefix: str, own: list[_Population], age: float, wanted: Sequence[str]) -> None:
+        fitted, allowed = ([p.feedback(age, allowed=choice) for p in own] for choice in (False, True))
+        for name in wanted:
+            values, most = (np.sum([each[name] for each in parts], axis=0) for parts in (fitted, allowed))
+            estimate = Estimate(values[0], values[1:], FEEDBACK_UNITS[name])
+            found.estimates[f"{prefix}.{name}"] = estimate.or_upper_limit(np.median(most))
 
-    young = [population.feedback(cut) for population in populations]
-    for name in names:
-        add("feedback", name, np.sum([values[name] for values in young], axis=0))
-    for number, population in enumerate(populations, start=1):
-        for name, values in population.feedback().items():
-            if name in PER_POPULATION:
-                add(f"feedback.pop{number}", name, values)
+    add("feedback", populations, cut, names)
+    for population in populations:
+        add(
+            f"feedback.{population.name}",
+            [population],
+            np.inf,
+            [n for n in population.grid.feedback if n in PER_POPULATION],
+        )
 
     oldest = max(population.ages.max() for population in populations)
     lookback = np.r_[0, np.geomspace(0.05, oldest, _HISTORY_STEPS)]
@@ -64,13 +76,17 @@ def stellar_feedback(result: Result, max_age: u.Quantity = 40 * u.Myr) -> Result
 class _Population:
     """One fitted population: arrays [best fit and samples, component], and its feedback tables."""
 
-    def __init__(self, result: Result, number: int) -> None:
-        settings = result.meta["stars"]["populations"][number - 1]
+    def __init__(self, result: Result, number: int, settings: dict[str, Any]) -> None:
+        self.name = f"pop{number}" if number else "old"
         own = result.arrays["stars/components/population"] == number
         self.ages, self.metallicities, self.masses = (
             np.asarray(result.arrays[f"stars/components/{key}"])[:, own]
             for key in ("age", "metallicity", "mass")
         )
+        # Results of the first release do not hold what the data allow.
+        self.allowed = np.asarray(
+            result.arrays.get("stars/components/allowed_mass", result.arrays["stars/components/mass"])
+        )[:, own]
         self.constant, self.youngest = settings["history"] == "constant", settings["age"][0]
         prefix = f"stars/grid{settings['grid']}/"
         tables = {
@@ -82,10 +98,18 @@ class _Population:
             "stored", ages, metallicities, no_light, no_light, no_light, None, None, ages, tables
         )
 
-    def feedback(self, cut: float = np.inf, lookback: Array | None = None) -> dict[str, Array]:
-        """Of the stars younger than `cut`, per row; or [time, row], as it was at each `lookback` time."""
-        rows = slice(None if lookback is None else _HISTORY_SAMPLES + 1)
-        now, masses = self.ages[rows], self.masses[rows]
+    def feedback(
+        self, cut: float = np.inf, lookback: Array | None = None, allowed: bool = False
+    ) -> dict[str, Array]:
+        """Of the stars younger than `cut`, per row; or [time, row], as it was at each `lookback` time.
+
+        With `allowed`, absent stars have the most mass that the data allow.
+        """
+        masses = (self.allowed if allowed else self.masses)[
+            : None if lookback is None else _HISTORY_SAMPLES + 1
+        ]
+        rows = slice(len(masses))
+        now = self.ages[rows]
         ages = now if lookback is None else now - lookback[:, None, None]
         if self.constant:
             ages = np.minimum(ages, cut)
@@ -93,5 +117,12 @@ class _Population:
         else:  # an age that sits on the cut counts if its range lies below the cut
             masses = masses * ((ages > 0) & (ages <= cut * (1 + 1e-6)) & (self.youngest < cut))
         born = np.maximum(ages, self.grid.feedback_ages[0]) if lookback is not None else ages
-        values = burst_feedback(self.grid, born, self.metallicities[rows], masses, self.constant)
+        grid = (
+            self.grid
+            if lookback is None
+            else replace(
+                self.grid, feedback={n: t for n, t in self.grid.feedback.items() if n in PER_POPULATION}
+            )
+        )
+        values = burst_feedback(grid, born, self.metallicities[rows], masses, self.constant)
         return {name: value.sum(axis=-1) for name, value in values.items()}

@@ -48,3 +48,20 @@ def diagnose(chains: Array) -> Convergence:
         worst_r_hat.append(np.sqrt(total / within))
         fewest.append(values.size / max(tau, 1))
     return Convergence(float(max(worst_r_hat)), float(min(fewest)))
+
+
+def diagnose_short(starts: Array, chains: Array) -> Convergence:
+    """As `diagnose`, for many short chains [steps, chains, parameters] that set out from `starts`.
+
+    It is the nested R̂ of Margossian et al. 2024. For each parameter the chains form four groups by where they
+    started, so that the groups begin as far apart as they can.
+    """
+    means, variance = chains.mean(axis=0), chains.var(axis=(0, 1))
+    if not np.all(np.ptp(chains[-1], axis=0) > 0):
+        return Convergence(np.nan, 0.0)
+    ordered = np.take_along_axis(means, np.argsort(starts, axis=0), axis=0)
+    between = np.var([group.mean(axis=0) for group in np.array_split(ordered, 4)], axis=0)
+    # Chains that all moved one way since the start have not settled either.
+    drift = (chains[0].mean(axis=0) - chains[-1].mean(axis=0)) ** 2 / 4
+    r_hat = np.sqrt((variance + drift) / (variance - between))
+    return Convergence(float(r_hat.max()), float(np.min(len(means) * variance / means.var(axis=0))))

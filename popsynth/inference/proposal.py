@@ -5,16 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from popsynth.core.jit import kernel
 from popsynth.core.units import Array
 
-_DEGREES = 8  # tails heavier than the samples' keep a chain from sticking in them
-_SHRINK = 3.0  # distinct points' worth of belief that a component has no correlations
-_BORROW = 0.3  # and that it has the others' widths
-
-
-def distinct_count(points: Array) -> float:
-    """How many points [m, n] are worth, given that chains repeat them (Kish's effective size)."""
-    return len(points) ** 2 / np.sum(np.unique(points.sum(axis=1), return_counts=True)[1] ** 2)
+_DEGREES = 10  # tails heavier than the samples' keep a chain from sticking in them
+# The belief, in independent points per coordinate, that a component is shaped like the others. With less, a
+# component shrinks onto the offspring of a few particles, and chains in it look converged too early.
+_SHRINK = 6.0
+_NARROWEST = 1e-5
 
 
 class Mixture:
@@ -22,17 +20,13 @@ class Mixture:
 
     def __init__(self, weights: Array, means: Array, scales: Array) -> None:
         self.weights, self.means, self.scales = weights / weights.sum(), means, scales
+        count, size = means.shape
         self._factors = np.linalg.cholesky(scales)
-        size = means.shape[1]
-        # The squared distance from each mean is linear in the products of the coordinates and 1.
-        whiten = np.linalg.inv(self._factors)
-        affine = np.concatenate([whiten, -whiten @ means[..., None]], axis=2)
-        self._pairs = np.triu_indices(size + 1)
-        forms = (affine.transpose(0, 2, 1) @ affine) * (2 - np.eye(size + 1))
-        self._forms = forms[:, *self._pairs]
+        self._whiten = np.linalg.inv(self._factors).astype(np.float32)
         self._power = (_DEGREES + size) / 2
         norm = math.lgamma(self._power) - math.lgamma(_DEGREES / 2) - size / 2 * math.log(_DEGREES * math.pi)
-        self._heights = np.log(self.weights) + norm - np.log(np.einsum("kii->ki", self._factors)).sum(axis=1)
+        volumes = np.log(np.einsum("kii->ki", self._factors)).sum(axis=1)
+        self._heights = (np.log(self.weights) + norm - volumes).reshape(count, 1)
 
     @classmethod
     def around(cls, points: Array, count: int, rng: np.random.Generator) -> "Mixture":
@@ -46,56 +40,101 @@ class Mixture:
         weights = np.concatenate([share * m.weights for m, share in zip(mixtures, shares, strict=True)])
         return cls(weights, np.vstack([m.means for m in mixtures]), np.vstack([m.scales for m in mixtures]))
 
+    def assess(self, points: Array) -> tuple[Array, Array, Array]:
+        """The log density at points [m, n]; and each component's share of it and squared distance [k, m]."""
+        distances = _distances(points.T.astype(np.float32, order="C"), self.means, self._whiten)
+        terms = self._heights - self._power * np.log(1 + distances / _DEGREES)
+        peak = terms.max(axis=0)
+        terms = np.exp(np.maximum(terms - peak, -200))
+        total = terms.sum(axis=0)
+        return peak + np.log(total), terms / total, distances
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Independent points [count, n]."""
-        points = rng.standard_normal((count, self.means.shape[1]))
-        points *= np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (count, 1)))
-        ends = np.cumsum(rng.multinomial(count, self.weights))
-        for part, mean, factor in zip(np.split(points, ends[:-1]), self.means, self._factors, strict=True):
-            part[:] = part @ factor.T + mean
-        return points[rng.permutation(count)]
+        blank = np.zeros((count, self.weights.size))
+        return self.move(np.zeros((count, self.means.shape[1])), blank, blank, np.ones(count), rng)
 
-    def log_density(self, points: Array) -> Array:
-        """At points [m, n]."""
-        peak, terms = self._terms(self._products(points))
-        return peak + np.log(terms.sum(axis=0))
+    def move(
+        self, points: Array, shares: Array, distances: Array, reach: Array, rng: np.random.Generator
+    ) -> Array:
+        """Steps that leave this distribution as it is, given `assess` of the points, transposed.
 
-    def refitted(self, points: Array, steps: int) -> "Mixture":
-        """After some steps of expectation maximisation (Dempster et al. 1977)."""
-        mixture, products, size = self, self._products(points), points.shape[1]
-        repeats = len(points) / distinct_count(points)
-        shrink, borrow = _SHRINK * repeats, _BORROW * repeats
+        A point keeps √(1 − reach²) of its offset from one of its components (Crank–Nicolson steps: Cotter et
+        al. 2013), so where the mixture fits, steps are long in any dimension. A reach of 1 is a fresh draw.
+        """
+        return _move(points, shares, distances, reach, self.weights, self.means, self._factors, rng)
+
+    def refitted(self, points: Array, steps: int, worth: float) -> "Mixture":
+        """After steps of expectation maximisation (Dempster et al. 1977) on `worth` independent points."""
+        mixture, (count, size) = self, points.shape
+        columns = np.ascontiguousarray(points.T)
+        shrink = _SHRINK * size * count / worth
         for _ in range(steps):
-            shares = mixture._terms(products)[1] + 1e-9
-            moments = np.empty((len(shares), size + 1, size + 1))
-            moments[:, *self._pairs] = moments[:, *self._pairs[::-1]] = (
-                shares / shares.sum(axis=0) @ products.T
+            shares = mixture.assess(points)[1] + 1e-9
+            counts = shares.sum(axis=1)
+            means = shares @ points / counts[:, None]
+            products = (shares[:, None] * columns).reshape(-1, count) @ points
+            products = products.reshape(-1, size, size)
+            scatter = products - counts[:, None, None] * (
+                means[:, :, None] * means[:, None] - _NARROWEST**2 * np.eye(size)
             )
-            counts = moments[:, -1, -1]
-            means = moments[:, -1, :-1] / counts[:, None]
-            scatter = moments[:, :-1, :-1] - counts[:, None, None] * means[:, :, None] * means[:, None]
-            # A component with few points keeps its widths but little of its correlations, and one with none
-            # takes the others' widths.
-            spread = np.einsum("kii->ki", scatter)
-            widths = (spread + borrow * spread.sum(axis=0) / len(points)) / (counts[:, None] + borrow) + 1e-9
-            scales = (scatter + shrink * widths[..., None] * np.eye(size)) / (counts + shrink)[:, None, None]
-            mixture = Mixture(counts + size, means, scales * (_DEGREES - 1) / _DEGREES)
+            # A component with few points borrows the others' correlations, and some of their widths.
+            pooled = scatter.sum(axis=0) / count
+            pooled += np.diag(np.diag(pooled) * 0.01)
+            own = (np.einsum("kii->ki", scatter) / np.diag(pooled) + shrink / 4) / (
+                counts[:, None] + shrink / 4
+            )
+            borrowed = pooled * np.sqrt(own[:, :, None] * own[:, None])
+            scales = (scatter + shrink * borrowed) / (counts + shrink)[:, None, None]
+            mixture = Mixture(counts + shrink, means, scales)
         return mixture
 
-    def _products(self, points: Array) -> Array:
-        """[pair of coordinates, point]."""
-        rows = np.vstack([points.T, np.ones(len(points))])
-        products, start = np.empty((self._pairs[0].size, len(points))), 0
-        for i, row in enumerate(rows):
-            np.multiply(rows[i:], row, out=products[start : (start := start + len(rows) - i)])
-        return products
 
-    def _terms(self, products: Array) -> tuple[Array, Array]:
-        """The log of each point's largest term, and every term [component, point] relative to it."""
-        terms = self._forms @ products
-        np.log(terms + _DEGREES, out=terms)
-        terms *= -self._power
-        terms += self._heights[:, None] + self._power * math.log(_DEGREES)
-        peak = terms.max(axis=0)
-        terms -= peak
-        return peak, np.exp(terms, out=terms)
+@kernel
+def _distances(points: Array, means: Array, whiten: Array) -> Array:
+    """[component, point] for points [coordinate, point]. `whiten` is lower triangular."""
+    size, count = points.shape
+    squares, offsets, row = np.zeros((len(means), count)), np.empty_like(points), np.empty(count, np.float32)
+    for k in range(len(means)):
+        for i in range(size):
+            mean = np.float32(means[k, i])
+            for m in range(count):
+                offsets[i, m], row[m] = points[i, m] - mean, 0
+            for j in range(i + 1):
+                weight = whiten[k, i, j]
+                for m in range(count):
+                    row[m] += weight * offsets[j, m]
+            for m in range(count):
+                squares[k, m] += row[m] * row[m]
+    return squares
+
+
+@kernel
+def _move(
+    points: Array,
+    shares: Array,
+    distances: Array,
+    reach: Array,
+    weights: Array,
+    means: Array,
+    factors: Array,
+    rng: np.random.Generator,
+) -> Array:
+    size = points.shape[1]
+    moved, noise = np.empty(points.shape), np.empty(size)
+    for row in range(len(points)):
+        fresh, left, k = reach[row] == 1, rng.random(), 0
+        for other in range(weights.size - 1):
+            left -= weights[other] if fresh else shares[row, other]
+            k += left > 0
+        # Student's t is a normal with a random scale, which is drawn given the point.
+        degrees, squares = (_DEGREES, _DEGREES) if fresh else (_DEGREES + size, _DEGREES + distances[row, k])
+        width, kept = reach[row] * math.sqrt(squares / rng.chisquare(degrees)), math.sqrt(1 - reach[row] ** 2)
+        for i in range(size):
+            noise[i] = width * rng.standard_normal()
+        for i in range(size):
+            total = 0.0
+            for j in range(size):
+                total += factors[k, i, j] * noise[j]
+            moved[row, i] = means[k, i] + kept * (points[row, i] - means[k, i]) + total
+    return moved

@@ -1,10 +1,9 @@
-"""Posteriors with many modes, and their evidence, on the unit cube.
+"""Posteriors with many modes, and their evidence, in coordinates whose reference is a standard normal.
 
-Particles cool from the uniform distribution to the posterior (sequential Monte Carlo: Del Moral et al. 2006),
-and teach a mixture its shape as they go. That mixture then proposes jumps for independent Metropolis
-chains, which give the samples and the test of convergence; its importance weights give the evidence.
-Steps along differences of particles (ter Braak 2006) reach where it is poor. All this happens in z = Φ⁻¹(u),
-which has no walls.
+Particles cool from that normal to the posterior (sequential Monte Carlo: Del Moral et al. 2006), and teach a
+mixture its shape as they go. They then run as independent Metropolis chains, which give the samples and the
+test of convergence. The mixture shapes their steps and lets them jump between modes; steps of a few
+coordinates along differences of particles (ter Braak 2006) reach where it is poor.
 """
 
 import math
@@ -12,37 +11,40 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, ndtri
+from scipy.special import expit
 
 from popsynth.core.jit import kernel
 from popsynth.core.progress import track
 from popsynth.core.units import Array
-from popsynth.inference.convergence import Convergence, diagnose
+from popsynth.inference.convergence import Convergence, diagnose_short
 from popsynth.inference.ensemble import SAMPLES
-from popsynth.inference.proposal import Mixture, distinct_count
+from popsynth.inference.proposal import Mixture
 from popsynth.inference.resampling import systematic_indices
 
-# points [m, n] -> (ln density [m], values that go with each point [m, k]). It may be an unbiased estimate.
+# points [m, n] -> (ln(posterior / standard normal) [m], values that go with each point [m, k]).
+# The density may be an unbiased estimate.
 Density = Callable[[Array], tuple[Array, Array]]
+_States = tuple[Array, Array, Array]  # points, their log densities, and their extras
 
-_PARTICLES = 1024
-_COMPONENTS = 16
-_TRAINING = 6000
-_KEPT_SHARE = 0.3  # of the effective particles, at each step of cooling
-_WARM = 0.25  # the proposal keeps a mixture from about this inverse temperature, as a safety net
-_CHAINS = 32
-_JUMPS = 11  # per local step of a chain
-_STEPS = 128  # in a round
-_ROUNDS = 12
-_WANTED = 400  # effective samples
-_BATCH = 512
+_PARTICLES = 384
+_COMPONENTS = 5
+_KEPT_SHARE = 0.4  # of the effective particles, at each step of cooling
+_COOLING_STEPS, _COOLING_ROUNDS = 6, 6  # at each temperature, until the particles have moved:
+_MEMORY = 0.5  # their mean correlation with where they were
+_STEPS, _THIN = 24, 4  # in a round of the chains; and between the states that are kept
+_ROUNDS = (5, 32)  # the fewest and the most
+_WANTED_R_HAT = 1.025
+_JUMP, _LOCAL = 0.25, 0.25  # the shares of fresh draws from the mixture, and of steps in a few coordinates
+_ACCEPTED = 0.25  # of the other steps: their reach adapts to it
+_PEAK_SHARE, _MOST_PEAKS = 0.25, 8  # the known modes' share of the mixture, and their number
 
 
 @dataclass(frozen=True)
 class Tempered:
-    """Samples in random order, what the density returned with each, and ln ∫ density."""
+    """Samples in random order, their densities, what came with each, and ln ∫ density · normal."""
 
     points: Array
+    log_density: Array
     extras: Array
     log_evidence: float
     log_evidence_error: float
@@ -50,153 +52,142 @@ class Tempered:
 
 
 class _Walk:
-    """Metropolis moves. A state is a row: z, ln density, ln(normal density / proposal density), extras."""
+    """Metropolis chains at inverse temperature `beta`."""
 
-    def __init__(self, density: Density, size: int, rng: np.random.Generator) -> None:
-        self._density, self.size, self.rng = density, size, rng
-        self.proposal = Mixture(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
+    def __init__(self, density: Density, points: Array, rng: np.random.Generator) -> None:
+        self._density, self.rng, self.beta, self._reach = density, rng, 0.0, 0.7
+        self.points = points
+        self.levels, self.extras = self.evaluate(points)
 
-    def states(self, z: Array) -> Array:
-        parts = []
-        for part in np.array_split(z, -(-len(z) // _BATCH)):
-            log_density, extras = self._density(np.clip(ndtr(part), 1e-12, 1 - 1e-12))
-            parts.append(np.column_stack([part, np.fmax(log_density, -1e200), self._ratio(part), extras]))
-        return np.vstack(parts)
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        levels, extras = self._density(points)
+        return np.fmax(levels, -1e200), extras
 
-    def use(self, proposal: Mixture, states: Array) -> None:
-        self.proposal = proposal
-        states[:, self.size + 1] = self._ratio(states[:, : self.size])
+    def run(self, mixture: Mixture, steps: int, thin: int) -> list[_States]:
+        """The states after every `thin` steps."""
+        rng, count, others, visited = self.rng, len(self.points), self.points.copy(), []
+        known = _assessed(mixture, self.points)
+        kinds, allowances = rng.random((steps, count)), rng.standard_exponential((steps, count))
+        spread = np.exp(rng.uniform(-0.7, 0.7, (steps, count)))
+        parts = mixture.weights.size
+        for step, (kind, allowance) in enumerate(zip(kinds, allowances, strict=True)):
+            jump, local = kind < _JUMP, kind > 1 - _LOCAL
+            reach = np.where(jump, 1.0, np.minimum(self._reach * spread[step], 0.99))
+            trials = mixture.move(self.points, known[:, 2 : 2 + parts], known[:, 2 + parts :], reach, rng)
+            _local_steps(self.points, others, local, trials, rng)
+            (levels, extras), assessed = self.evaluate(trials), _assessed(mixture, trials)
+            change = assessed[:, :2] - known[:, :2]
+            gain = self.beta * (levels - self.levels) + change[:, 0] - np.where(local, 0, change[:, 1])
+            taken = np.flatnonzero(gain > -allowance)
+            self.points[taken], self.levels[taken], self.extras[taken] = (
+                trials[taken],
+                levels[taken],
+                extras[taken],
+            )
+            known[taken] = assessed[taken]
+            share = np.count_nonzero(~(jump | local)[taken]) / (count * (1 - _JUMP - _LOCAL))
+            self._reach = min(max(self._reach * math.exp(share - _ACCEPTED), 0.02), 1.0)
+            if (step + 1) % thin == 0:
+                visited.append((self.points.copy(), self.levels.copy(), self.extras.copy()))
+        return visited
 
-    def step(self, states: Array, others: Array, beta: float, jumps: int) -> tuple[Array, float, Array]:
-        """A local step and some jumps. Gives the states, the share that jumped, and the ln weights."""
-        rng, count, size = self.rng, len(states), self.size
-        moved = rng.random((count, size)) < rng.choice([1.5 / size, 0.35, 1], (count, 1))
-        reach = np.exp(rng.uniform(-2, 0.3, (count, 1))) / np.sqrt(
-            np.maximum(moved.sum(axis=1, keepdims=True), 1)
-        )
-        a, b = others[rng.integers(len(others), size=(2, count)), :size]
-        trials = self.states(
-            np.vstack([states[:, :size] + moved * reach * (a - b), self.proposal.draw(count * jumps, rng)])
-        )
-        options = np.vstack([states, trials]).reshape(jumps + 2, count, -1)
-        tempered = beta * options[..., size]
-        local = tempered[:2] - 0.5 * np.sum(options[:2, :, :size] ** 2, axis=-1)
-        weights = tempered + options[..., size + 1]
-        chosen = _accept(local[1] - local[0], weights, rng.standard_exponential((jumps + 1, count)))
-        return options[chosen, np.arange(count)], float(np.mean(chosen > 1)), weights[2:]
 
-    def _ratio(self, z: Array) -> Array:
-        return -0.5 * (
-            np.einsum("ij,ij->i", z, z) + self.size * math.log(2 * math.pi)
-        ) - self.proposal.log_density(z)
+def _assessed(mixture: Mixture, points: Array) -> Array:
+    """Rows of ln normal density, ln mixture density, then the components' shares and distances."""
+    normal = -0.5 * (np.einsum("ij,ij->i", points, points) + points.shape[1] * math.log(2 * math.pi))
+    return np.vstack([normal, *mixture.assess(points)]).T.copy()
 
 
 @kernel
-def _accept(local_gain: Array, weights: Array, allowance: Array) -> np.ndarray:
-    """Which option each chain ends on: 0 is its state, 1 its local step, and the rest its jumps in turn."""
-    chosen = np.empty(local_gain.size, np.int64)
-    for chain in range(chosen.size):
-        current = int(local_gain[chain] > -allowance[0, chain])
-        for jump in range(2, len(weights)):
-            if weights[jump, chain] - weights[current, chain] > -allowance[jump - 1, chain]:
-                current = jump
-        chosen[chain] = current
-    return chosen
+def _local_steps(
+    points: Array, others: Array, chosen: np.ndarray, trials: Array, rng: np.random.Generator
+) -> None:
+    size = points.shape[1]
+    for row in np.flatnonzero(chosen):
+        trials[row] = points[row]
+        one, other = int(rng.random() * len(others)), int(rng.random() * len(others))
+        for _ in range(1 + int(rng.random() * 2)):
+            i = int(rng.random() * size)
+            trials[row, i] += others[one, i] - others[other, i]
 
 
 def sample_tempered(
-    density: Density, modes: Array, rng: np.random.Generator, effort: float = 1.0
+    density: Density, size: int, rng: np.random.Generator, effort: float = 1.0, modes: Array | None = None
 ) -> Tempered:
-    """Sample `density`. `modes` [m, n] are known peaks, kept even if too narrow for cooling to find.
+    """Sample `density`, a function of `size` coordinates, until it converges or `effort` is spent.
 
-    Rounds of chains, each with a better proposal, run until they converge or `effort` is spent.
+    `modes` [m, size] are known peaks, kept even if too narrow for cooling to find.
     """
-    size = modes.shape[1]
-    walk = _Walk(density, size, rng)
-    particles, warm, mixture = _cool(walk)
-    walk.use(mixture, particles)
-    strays, peaks = _neglected(walk, modes, particles)
-    chains = np.vstack([rng.choice(particles, 3 * _CHAINS), strays])
-    seen, history, weights = [particles], [], []
-    for number in track(range(1 + math.ceil(_ROUNDS * effort)), "Sampling the posterior"):
-        training = rng.permutation(np.vstack(seen))[:_TRAINING, :size]
-        count = int(np.clip(distinct_count(training) / (8 * size), _COMPONENTS / 4, _COMPONENTS))
-        fresh = Mixture.around(training, count, rng).refitted(training, 10)
-        walk.use(Mixture.blend([fresh, mixture, warm, peaks], [0.55, 0.33, 0.08, 0.04]), chains)
-        mixture = fresh
-        if not number:  # a wide, short round that only teaches
-            for _ in range(_STEPS // 2):
-                seen.append(chains := walk.step(chains, training, 1.0, _JUMPS // 2)[0])
-            chains = rng.choice(chains, _CHAINS, replace=False)
-            continue
-        for _ in range(_STEPS):
-            chains, _, weight = walk.step(chains, training, 1.0, _JUMPS)
-            seen.append(chains)
-            history.append(chains)
-            weights.append(weight)
-        convergence = diagnose(np.array(history)[..., : size + 1])
-        if convergence.converged and convergence.effective_samples >= _WANTED * effort:
-            break
-    means = logsumexp(np.concatenate(weights), axis=0) - math.log(len(weights) * _JUMPS)
-    evidence = logsumexp(means) - math.log(_CHAINS)
-    error = np.exp(means - evidence).std() / math.sqrt(_CHAINS - 1)
-    samples = rng.permutation(np.vstack(history))[:SAMPLES]
-    return Tempered(
-        ndtr(samples[:, :size]), samples[:, size + 2 :], float(evidence), float(error), convergence
-    )
-
-
-def _neglected(walk: _Walk, modes: Array, particles: Array) -> tuple[Array, Mixture]:
-    """Chains in those `modes` that the proposal most neglects, and a mixture that covers them."""
-    size = walk.size
-    chains = walk.states(ndtri(np.clip(np.resize(modes, (max(len(modes), _CHAINS), size)), 0.01, 0.99)))
-    visited = []
-    for step in range(70):
-        if step == 20:  # of those that are as high as the particles
-            high = chains[:, size] > np.percentile(particles[:, size], 5)
-            chains = chains[np.lexsort([chains[:, size] + chains[:, size + 1], high])[-_CHAINS:]]
-        chains = walk.step(chains, particles, 1.0, 0)[0]
-        visited.append(chains[:, :size])
-    points = np.vstack(visited[20:])
-    return chains, Mixture.around(points, _COMPONENTS // 2, walk.rng).refitted(points, 6)
-
-
-def _cool(walk: _Walk) -> tuple[Array, Mixture, Mixture]:
-    """Particles of the posterior, and mixtures fitted to the warm and the cold ones.
-
-    Each half of the particles jumps by the other half's mixture. A mixture overrates the points that it was
-    fitted to, so they would leave it too readily, and the smaller modes would empty.
-    """
-    rng, size, count = walk.rng, walk.size, _PARTICLES // 2
-    halves = [walk.states(rng.standard_normal((4 * count, size))) for _ in range(2)]
-    mixtures = warm = [Mixture.around(half[:, :size], _COMPONENTS // 2, rng) for half in halves]
-    beta = 0.0
-    while beta < 1:
-        step = _cooling_step(np.vstack(halves)[:, size], 1 - beta)
-        beta = 1.0 if step == 1 - beta else beta + step
-        for n, half in enumerate(halves):
-            weights = np.exp(step * (half[:, size] - half[:, size].max()))
-            halves[n] = half[systematic_indices(weights, count, rng.random())]
-        seen = list(halves)
-        jumped = 0.0
-        for _ in range(8):
-            for own, other in ((0, 1), (1, 0)):
-                mixtures = [
-                    m.refitted(seen[n][:, :size], 2) if n == other else m for n, m in enumerate(mixtures)
-                ]
-                walk.use(mixtures[other], halves[own])
-                halves[own], share, _ = walk.step(halves[own], halves[other], beta, 2)
-                seen[own], jumped = np.vstack([seen[own], halves[own]]), jumped + share / 2
-            if jumped > 0.7:
+    walk = _Walk(density, rng.standard_normal((4 * _PARTICLES, size)), rng)
+    mixture, seen = _cool(walk)
+    peaks = [] if modes is None else [_about_modes(density, modes, rng)]
+    starts, history, fewest = walk.points.copy(), [], math.ceil(_ROUNDS[0] * max(effort, 1))
+    for number in track(range(1, max(math.ceil(_ROUNDS[1] * effort), fewest) + 1), "Sampling the posterior"):
+        mixture = mixture.refitted(np.vstack([points for points, _, _ in seen[-6:]]), 2, 2 * _PARTICLES)
+        proposal = Mixture.blend([mixture, *peaks], [1 - _PEAK_SHARE, _PEAK_SHARE]) if peaks else mixture
+        history += (seen := walk.run(proposal, _STEPS, _THIN))
+        if number >= fewest:
+            points, levels, extras = map(np.array, zip(*history[2 * len(history) // 5 :], strict=True))
+            if (convergence := diagnose_short(starts, points)).r_hat <= _WANTED_R_HAT:
                 break
-        warm = mixtures if beta < _WARM else warm
-    return np.vstack(halves), Mixture.blend(warm, [1, 1]), Mixture.blend(mixtures, [1, 1])
+    step, chain = np.divmod(rng.permutation(levels.size)[:SAMPLES], _PARTICLES)
+    points, levels, extras = points[step, chain], levels[step, chain], extras[step, chain]
+    return Tempered(points, levels, extras, *_evidence(walk, proposal, points, levels), convergence)
+
+
+def _cool(walk: _Walk) -> tuple[Mixture, list[_States]]:
+    """Take the walk to the posterior. Gives a mixture that is close to it, and the last states."""
+    rng, seen = walk.rng, [(walk.points, walk.levels, walk.extras)]
+    mixture = Mixture.around(walk.points, _COMPONENTS, rng)
+    while walk.beta < 1:
+        points, levels, extras = map(np.concatenate, zip(*seen, strict=True))
+        step = _cooling_step(levels, 1 - walk.beta)
+        walk.beta = 1.0 if step == 1 - walk.beta else walk.beta + step
+        weights = np.exp(step * (levels - levels.max()))
+        training, kept = (systematic_indices(weights, n * _PARTICLES, rng.random()) for n in (3, 1))
+        mixture = mixture.refitted(points[training], 2, _PARTICLES / 2)
+        walk.points, walk.levels, walk.extras = points[kept], levels[kept], extras[kept]
+        start, seen = walk.points - walk.points.mean(axis=0), []
+        for _ in range(_COOLING_ROUNDS):
+            seen += walk.run(mixture, _COOLING_STEPS, 2)
+            if np.mean(np.sum(start * walk.points, axis=0) / (np.sum(start**2, axis=0) + 1e-300)) < _MEMORY:
+                break
+        seen = seen[-4:]
+    return mixture, seen
+
+
+def _about_modes(density: Density, modes: Array, rng: np.random.Generator) -> Mixture:
+    """A component for each mode, which starts narrow and grows with chains of its own."""
+    parts, size = [], modes.shape[1]
+    for mode in modes[:_MOST_PEAKS]:
+        walk = _Walk(density, mode + 1e-3 * rng.standard_normal((8 * size + 32, size)), rng)
+        walk.beta, part = 1.0, Mixture.around(walk.points, 1, rng)
+        for _ in range(8):
+            points = np.vstack([points for points, _, _ in walk.run(part, 12, 4)])
+            part = part.refitted(points, 1, len(points))
+        parts.append(part)
+    return Mixture.blend(parts, [1] * len(parts))
+
+
+def _evidence(walk: _Walk, mixture: Mixture, points: Array, levels: Array) -> tuple[float, float]:
+    """By bridge sampling between the samples and the mixture (Meng & Wong 1996), and its rough error."""
+    draws = mixture.draw(len(points), walk.rng)
+    ratios = [
+        level - np.diff(_assessed(mixture, z)[:, :2])[:, 0]
+        for z, level in ((points, levels), (draws, walk.evaluate(draws)[0]))
+    ]
+    evidence = float(np.median(ratios[0]))
+    for _ in range(20):
+        theirs, ours = expit(ratios[1] - evidence) + 1e-300, expit(evidence - ratios[0])
+        evidence += math.log(theirs.mean() / ours.mean())
+    variance = theirs.var() / theirs.mean() ** 2 / theirs.size + ours.var() / ours.mean() ** 2 / _PARTICLES
+    return evidence, math.sqrt(variance)
 
 
 def _cooling_step(levels: Array, rest: float) -> float:
     """The longest step, up to `rest`, that keeps enough of the possible particles effective."""
     possible = levels[levels > -1e199] - levels.max()
-    step = rest
+    step = min(rest, 4 / (1e-9 - np.median(possible)))
     while (weights := np.exp(step * possible)).sum() ** 2 < _KEPT_SHARE * possible.size * (weights @ weights):
         step *= 0.8
     return step

@@ -59,6 +59,14 @@ class Grid:
             light = light + np.float32(covering_fraction) * self.nebular[nodes]
         return light
 
+    def nearest(self, metallicities: ArrayLike, ages: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the distinct metallicities, and of the distinct ages, that lie nearest to these."""
+        rows, columns = (
+            np.unique(np.argmin(np.abs(np.log(nodes[:, None] / np.asarray(wanted))), axis=0))
+            for nodes, wanted in ((self.metallicities, metallicities), (self.ages, ages))
+        )
+        return rows, columns
+
     @property
     def missing_feedback(self) -> str:
         """A sentence naming the feedback that the grid does not tabulate; empty if it has all."""

@@ -159,7 +159,9 @@ def _knot(result: Result) -> Figure:
     _log_histogram(ages, table["age"][table["in_knot"]], color=MASKED, label="Clusters")
     tallest = ages.get_ylim()[1]
     for number, colour in enumerate(COMPONENTS, start=1):
-        if (name := f"stars.pop{number}.age") in result:
+        if (
+            name := f"stars.pop{number}.age"
+        ) in result and f"stars.pop{number}.not_needed" not in result.notes:
             ages.axvline(result[name].best, color=colour, label=f"Spectroscopic population {number}")
             if result[name].samples.size:
                 decades = np.log10(result[name].samples)

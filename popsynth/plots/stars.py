@@ -12,6 +12,8 @@ from popsynth.plots import style
 from popsynth.spectra.masks import WIND_LINES
 
 _ZOOM_MARGIN = 9.0  # rest Å
+_ERROR = "#A9D6F1"
+_OLD = "#882255"
 
 
 def figures(result: Result) -> dict[str, Figure]:
@@ -29,11 +31,20 @@ def figures(result: Result) -> dict[str, Figure]:
     return drawn
 
 
-def population_label(result: Result, number: int) -> str:
-    """Its name and best age."""
-    history = result.meta["stars"]["populations"][number - 1]["history"]
-    kind = {"burst": "", "constant": "constant for ", "free": "mix, mean "}[history]
-    return f"pop{number}: {kind}{result[f'stars.pop{number}.age'].best:.3g} Myr"
+def populations(result: Result) -> list[tuple[str, dict[str, Any], str]]:
+    """The name, settings and colour of each population, old stars last."""
+    stars = result.meta["stars"]
+    own = [(f"pop{n + 1}", p, style.COMPONENTS[n]) for n, p in enumerate(stars["populations"])]
+    return own + ([("old", stars["old"], _OLD)] if stars.get("old") else [])
+
+
+def population_label(result: Result, name: str, settings: dict[str, Any]) -> str:
+    """Its name and median age."""
+    if f"stars.{name}.not_needed" in result.notes:
+        return f"{name}: not needed"
+    kind = {"constant": "constant for ", "free": "mean "}.get(settings["history"], "")
+    age = result[f"stars.{name}.age"].median
+    return f"{name}: {kind}" + (f"{age:.3g} Myr" if age < 1000 else f"{age / 1000:.3g} Gyr")
 
 
 class _Fitted:
@@ -44,15 +55,21 @@ class _Fitted:
         arrays = {k.removeprefix(prefix): v for k, v in result.arrays.items() if k.startswith(prefix)}
         self.name = result.meta["stars"]["spectra"][number - 1]
         self.wave = arrays["wave"].value / (1 + result.meta["stars"]["redshift"])
-        self.mask, self.calibration = arrays["mask"], arrays["calibration"]
+        self.mask = arrays["mask"]
         exponent = int(np.floor(np.log10(np.median(np.asarray(arrays["model"])[~self.mask]))))
         self.unit = 10.0**exponent
         self.flux, self.error, self.model, self.components = (
             np.asarray(arrays[key]) / self.unit for key in ("flux", "error", "model", "components")
         )
+        # Results of the first release hold no bands.
+        self.band = np.asarray(arrays.get("model_band", [arrays["model"]] * 2)) / self.unit
+        self.model_error = np.asarray(arrays.get("model_error", 0 * self.error)) / self.unit
+        if "model_error" in arrays:
+            self.error = self.error * result[f"stars.spectrum{number}.noise_scale"].best
+        self.bad = np.asarray(arrays.get("bad_stretches", [])) / (1 + result.meta["stars"]["redshift"])
         # Bins without data hold no flux, and lines are not drawn across gaps.
         step = np.diff(self.wave, append=self.wave[-1])
-        self.flux[(self.mask & (self.flux == 0)) | (step > 20 * np.median(step))] = np.nan
+        self.flux[(self.mask & (self.flux == 0)) | (step > 10 * np.median(step))] = np.nan
         physical = (
             " erg s$^{-1}$ cm$^{-2}$ Å$^{-1}$"
             if hasattr(arrays["flux"], "unit") and arrays["flux"].unit != ""
@@ -67,15 +84,43 @@ class _Fitted:
         shown = self.within(span)
         wave, mask = self.wave[shown], self.mask[shown]
         top.plot(wave, self.flux[shown], color=style.DATA, lw=width, drawstyle="steps-mid", label="data")
-        top.plot(wave, self.model[shown], color=style.MODEL, lw=1.8 * width, label="best fit")
-        for p, (flux, colour) in enumerate(zip(self.components, style.COMPONENTS, strict=False)):
-            top.plot(wave, flux[shown], color=colour, lw=1.3 * width, label=population_label(result, p + 1))
+        model, spread = self.model[shown], self.model_error[shown]
+        if spread.any():
+            top.fill_between(wave, model - spread, model + spread, color=_ERROR, lw=0, label="model error")
+        if np.ptp(self.band, axis=0).any():
+            top.fill_between(
+                wave, *self.band[:, shown], color=style.MODEL, alpha=0.45, lw=0, label="68% of the samples"
+            )
+        top.plot(wave, model, color=style.MODEL, lw=1.5 * width, label="model")
+        for flux, (name, settings, colour) in zip(self.components, populations(result), strict=True):
+            top.plot(
+                wave,
+                flux[shown],
+                color=colour,
+                lw=1.3 * width,
+                label=population_label(result, name, settings),
+            )
+        for number, (low, high) in enumerate(self.bad):
+            top.axvspan(
+                low,
+                high,
+                color=style.COMPONENTS[2],
+                alpha=0.15,
+                lw=0,
+                label=None if number else "little weight",
+            )
         kept = shown & ~self.mask
         top.set_ylim(
             0,
-            1.3 * max(np.percentile(self.model[shown], 99), np.nanpercentile(np.r_[0, self.flux[kept]], 99)),
+            1.3
+            * max(
+                np.percentile(self.model[shown], 99),
+                np.nanpercentile(np.r_[0, (self.flux - 2 * self.error)[kept]], 99),
+            ),
         )
-        residuals = np.where(mask, np.nan, ((self.flux - self.model) / self.error)[shown])
+        residuals = np.where(
+            mask, np.nan, ((self.flux - self.model) / np.hypot(self.error, self.model_error))[shown]
+        )
         bottom.axhspan(-1, 1, color=style.COMPONENTS[4], alpha=0.35, lw=0)
         bottom.plot(wave, residuals, color=style.DATA, lw=width, drawstyle="steps-mid")
         reach = max(4.0, np.nanpercentile(np.r_[0, np.abs(residuals)], 99.5))
@@ -91,8 +136,8 @@ class _Fitted:
 
 
 def _overview(result: Result, spectra: list[_Fitted]) -> Figure:
-    reduced = result["stars.chi2"].best / max(result["stars.dof"].best, 1)
-    figure = style.new_figure(13, 0.6 + 3.9 * len(spectra), f"Stellar fit, χ²/dof = {reduced:.2f}")
+    age = result["stars.light_weighted_age"]
+    figure = style.new_figure(13, 0.8 + 3.9 * len(spectra), f"Stellar fit: light-weighted age {age}")
     axes = figure.subplots(2 * len(spectra), height_ratios=[3, 1] * len(spectra))
     for spectrum, top, bottom in zip(spectra, axes[::2], axes[1::2], strict=True):
         bottom.sharex(top)
@@ -100,8 +145,17 @@ def _overview(result: Result, spectra: list[_Fitted]) -> Figure:
         top.set_title(spectrum.name, loc="left", fontsize="medium", parse_math=False)
         top.set_ylabel(spectrum.label)
         bottom.set_ylabel("Residual (σ)")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=8, frameon=False)
+    _legend(figure, axes[::2])
     return figure
+
+
+def _legend(figure: Figure, panels: Any) -> None:
+    entries = {
+        label: handle
+        for axes in panels
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False)
 
 
 def _zooms(result: Result, zooms: dict[str, _Fitted]) -> Figure:
@@ -111,7 +165,7 @@ def _zooms(result: Result, zooms: dict[str, _Fitted]) -> Figure:
         spectrum.draw(result, top, bottom, np.add(WIND_LINES[name], [-_ZOOM_MARGIN, _ZOOM_MARGIN]), 0.9)
         top.set(title=name, ylabel=spectrum.label)
     axes[1, 0].set_ylabel("Residual (σ)")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    _legend(figure, axes[0])
     return figure
 
 
@@ -124,12 +178,16 @@ def _photometry(result: Result, spectra: list[_Fitted]) -> Figure:
     ends = np.r_[pivot, [s.wave[end] * stretch for s in spectra for end in (0, -1)]]
     shown = (wave > 0.85 * ends.min()) & (wave < 1.2 * ends.max())
     f_nu = np.asarray(result.arrays["stars/model/flux"]) * wave**2 / (C_KMS * 1e13)
-    axes.plot(wave[shown], 1e26 * f_nu[shown], color=style.MODEL, lw=0.4, alpha=0.6, label="best fit")
+    axes.plot(wave[shown], 1e26 * f_nu[shown], color=style.MODEL, lw=0.4, alpha=0.6, label="model")
     axes.plot(pivot, 1e26 * model, "s", mfc="none", ms=9, color=style.MODEL, label="in each band")
     limits = np.asarray(table["upper_limit"], dtype=bool)
     axes.errorbar(
         pivot, 1e26 * flux, 1e26 * error, uplims=limits, fmt="o", ms=4, color=style.DATA, label="data"
     )
+    if "error_factor" in table.colnames and (weak := np.asarray(table["error_factor"]) > 1).any():
+        axes.plot(
+            pivot[weak], 1e26 * flux[weak], "x", ms=11, color=style.COMPONENTS[2], label="little weight"
+        )
     axes.set(xscale="log", xlabel="Observed wavelength (Å)", ylabel=r"$F_\nu$ (mJy)", ylim=(0, None))
     axes.legend(frameon=False)
     return figure

@@ -1,4 +1,4 @@
-"""Figures of the stellar fit's samples: a corner plot, the ages, and the feedback's history."""
+"""Figures of the stellar fit's samples: a corner plot, the ages, and the histories of stars and feedback."""
 
 from itertools import chain
 
@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from popsynth.core.result import Result
 from popsynth.plots import style
-from popsynth.plots.stars import population_label
+from popsynth.plots.stars import population_label, populations
 
 _PARAMETERS = {"age": "age (Myr)", "metallicity": "log Z", "ebv": "E(B−V)", "mass": "log mass (M$_\\odot$)"}
 _HISTORIES = (
@@ -25,62 +25,116 @@ def figures(result: Result) -> dict[str, Figure]:
         drawn["stars_ages"] = _ages(result)
         if len(columns := _varying(result)) > 1:
             drawn["stars_corner"] = _corner(columns)
+    if "stars/components/mass" in result.arrays:
+        drawn["stars_history"] = _star_formation(result)
     if "feedback/history/lookback" in result.arrays:
         drawn["feedback_history"] = _history(result)
     return drawn
 
 
-def _numbers(result: Result) -> range:
-    return range(1, len(result.meta["stars"]["populations"]) + 1)
+def _present(result: Result, name: str) -> np.ndarray:
+    """The samples in which a population has stars."""
+    return result[f"stars.{name}.light_fraction_v"].samples != 0
 
 
 def _ages(result: Result) -> Figure:
     figure = style.new_figure(8, 4, "Ages of the populations")
     axes = figure.subplots()
-    limits = np.array([population["age"] for population in result.meta["stars"]["populations"]])
+    limits = np.array([settings["age"] for _, settings, _ in populations(result)])
     edges = np.geomspace(limits.min() / 1.1, limits.max() * 1.1, 121)
-    for number, colour in zip(_numbers(result), style.COMPONENTS, strict=False):
-        age = result[f"stars.pop{number}.age"]
-        counts = np.histogram(age.samples, edges)[0]
-        axes.stairs(counts / counts.max(), edges, fill=True, alpha=0.5, color=colour)
-        axes.axvline(age.best, color=colour, label=population_label(result, number))
-    axes.axvline(result["stars.mass_weighted_age"].median, color=style.MODEL, ls="--", label="mass-weighted")
-    axes.set(xscale="log", xlabel="Age (Myr); solid lines mark the best fit", ylabel="Probability / its peak")
+    for name, settings, colour in populations(result):
+        present = _present(result, name)
+        counts = np.histogram(result[f"stars.{name}.age"].samples[present], edges)[0]
+        label = population_label(result, name, settings)
+        axes.stairs(
+            present.mean() * counts / max(counts.max(), 1),
+            edges,
+            fill=True,
+            alpha=0.6,
+            color=colour,
+            label=label,
+        )
+    for kind, line in (("light", "-"), ("mass", "--")):
+        axes.axvline(
+            result[f"stars.{kind}_weighted_age"].median, color=style.MODEL, ls=line, label=f"{kind}-weighted"
+        )
+    axes.set(xscale="log", xlabel="Age (Myr)", ylabel="Probability; peaks at the chance of being there")
     axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(loc="outside right center", frameon=False)
     return figure
 
 
+def _star_formation(result: Result) -> Figure:
+    """The mass formed, and the mean rate, since each look-back time: a burst has no rate of its own."""
+    ages, masses, numbers = (
+        np.asarray(result.arrays[f"stars/components/{key}"]) for key in ("age", "mass", "population")
+    )
+    constant = np.array([False, *(p["history"] == "constant" for p in result.meta["stars"]["populations"])])[
+        numbers
+    ]
+    times = np.geomspace(1, 1.5 * ages.max(), 120)[:, None, None]
+    formed = np.sum(masses * np.where(constant, np.minimum(times / ages, 1), ages <= times), axis=-1)
+    figure = style.new_figure(10, 4, "Star-formation history: median, 68% and 95% bands")
+    times, bands = (
+        times.ravel(),
+        np.percentile(formed[:, min(1, len(ages) - 1) :], [2.5, 16, 50, 84, 97.5], axis=1),
+    )
+    panels = (
+        ("Mass formed since then (M$_\\odot$)", 1),
+        ("Mean rate since then (M$_\\odot$ yr$^{-1}$)", 1e6 * times),
+    )
+    for axes, (label, per) in zip(figure.subplots(1, 2), panels, strict=True):
+        values = bands / per
+        for low, high in (values[[0, 4]], values[[1, 3]]):
+            axes.fill_between(times, low, high, color=style.MODEL, alpha=0.2, lw=0)
+        axes.plot(times, values[2], color=style.MODEL)
+        least = values[2][values[2] > 0].min(initial=values.max())
+        axes.set(xscale="log", yscale="log", xlim=times[[0, -1]], ylim=(least / 10, 2 * values.max()))
+        axes.set(xlabel="Time before now (Myr)", ylabel=label)
+        axes.xaxis.set_major_formatter("{x:g}")
+    return figure
+
+
 def _varying(result: Result) -> list[tuple[str, str, np.ndarray, float]]:
-    """The label, colour, samples and best value of each parameter that is neither fixed nor tied."""
+    """The label, colour, samples and best value of each parameter that is neither fixed nor tied.
+
+    Samples are NaN where their population has no stars.
+    """
     columns = []
-    for number, colour in zip(_numbers(result), style.COMPONENTS, strict=False):
-        for name, label in _PARAMETERS.items():
-            estimate = result.get(f"stars.pop{number}.{name}")
-            if estimate is None or name in result.meta["stars"]["populations"][number - 1]["ties"]:
+    for name, settings, colour in populations(result):
+        for key, label in _PARAMETERS.items():
+            estimate = result.get(f"stars.{name}.{key}")
+            if estimate is None or key in settings["ties"] or (name == "old" and key not in ("age", "mass")):
                 continue
-            values = np.r_[estimate.best, estimate.samples]
+            values = np.r_[
+                np.nan if estimate.limit else estimate.best,
+                np.where(_present(result, name), estimate.samples, np.nan),
+            ]
             if label.startswith("log"):
-                values = np.log10(np.maximum(values, 1e-6 * values.max() or 1))
-            if np.ptp(values[1:]) > 1e-9:
-                columns.append((f"pop{number}\n{label}", colour, values[1:], values[0]))
+                values = np.log10(np.where(values > 0, values, np.nan))
+            if np.sum(np.isfinite(values)) > 2 and np.nanstd(values[1:]) > 1e-9:
+                columns.append((f"{name}\n{label}", colour, values[1:], values[0]))
+    if slope := result.get("stars.dust_slope"):
+        columns.append(("dust\nslope", style.MODEL, slope.samples, slope.best))
     return columns
 
 
 def _corner(columns: list[tuple[str, str, np.ndarray, float]]) -> Figure:
     """One set of axes holds all the panels, a unit square each: a hundred axes would take seconds to draw."""
     count = len(columns)
-    figure = style.new_figure(1.6 + count, 1.6 + count, "Samples of the stellar fit (+ best fit)")
+    figure = style.new_figure(
+        1.6 + count, 1.6 + count, "Samples of the stellar fit (+ the model that is drawn)"
+    )
     axes, ticks, labels, scaled = figure.subplots(), [], [], []
     for i, (_, _, samples, best) in enumerate(columns):
-        low, high = samples.min(), samples.max()
+        low, high = np.nanmin(samples), np.nanmax(samples)
         scaled.append(0.06 + 0.88 * (np.r_[best, samples] - low) / (high - low))
         marks = [x for x in MaxNLocator(3).tick_values(low, high) if low <= x <= high]
         ticks.append([(i, 0.06 + 0.88 * (x - low) / (high - low)) for x in marks])
         labels.append([f"{round(x, 10):g}" for x in marks])
     for row, (_, colour, _, _) in enumerate(columns):
         base = count - 1 - row
-        counts, edges = np.histogram(scaled[row][1:], 24)
+        counts, edges = np.histogram(scaled[row][1:], 24, (0.06, 0.94))
         axes.stairs(base + 0.9 * counts / counts.max(), row + edges, baseline=base, fill=True, color=colour)
         for column in range(row):
             x, y = scaled[column], scaled[row]

@@ -8,19 +8,19 @@ from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import Array, value_in
 
 
-def rebin(spectrum: Spectrum, width_aa: float | u.Quantity) -> Spectrum:
-    """Merge whole pixels into bins about `width_aa` observed ångströms wide.
+def rebin(spectrum: Spectrum, width_aa: float | Array | u.Quantity) -> Spectrum:
+    """Merge whole pixels into bins about `width_aa` observed ångströms wide: one width, or one per pixel.
 
     No pixel is shared, so flux is conserved and the bins' errors stay independent. Pixels wider than two
     thirds of `width_aa` stay as they are, and no bin crosses a gap. A bin is the mean of its unmasked
     pixels, and its edges enclose just those; a bin without any is masked.
     """
-    width = float(value_in(width_aa, u.AA, "the bin width") if hasattr(width_aa, "unit") else width_aa)
-    if not 0 < width < np.inf:
+    width = np.asarray(value_in(width_aa, u.AA, "the bin width") if hasattr(width_aa, "unit") else width_aa)
+    if not np.all((width > 0) & (width < np.inf)):
         raise InputError(f"{spectrum.name}: the bin width is {width_aa}. Give a positive width.")
     low, high = spectrum.edges
     size = high - low
-    if size.min() > width / 1.5:
+    if np.all(size > width / 1.5):
         return spectrum
     starts = _bin_starts(low, high, width)
 
@@ -47,7 +47,7 @@ def rebin(spectrum: Spectrum, width_aa: float | u.Quantity) -> Spectrum:
     )
 
 
-def _bin_starts(low: Array, high: Array, width: float) -> np.ndarray:
+def _bin_starts(low: Array, high: Array, width: Array) -> np.ndarray:
     """The first pixel of each bin."""
     size = high - low
     # The offset keeps rounding noise from alternating the count where the ratio is a half-integer.

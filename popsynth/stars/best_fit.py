@@ -1,165 +1,166 @@
-"""The best fit: the search, in turn with the nuisance parameters that need the pixels."""
+"""The best fit: the search, in turn with what needs the pixels: kinematics, noise and discordant bands."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import starmap
+from typing import NamedTuple
 
 import numpy as np
 
+from popsynth.core.errors import InputError
 from popsynth.core.seeds import random_stream
 from popsynth.core.units import Array
-from popsynth.stars import nuisance
-from popsynth.stars.forward import AT_REST, ForwardModel, Kinematics, RestSpectra
-from popsynth.stars.likelihood import Likelihood, Solutions
-from popsynth.stars.mixture import fit_mixtures
-from popsynth.stars.observations import Observation
-from popsynth.stars.photometry import BandData, band_flux
+from popsynth.stars.conditions import Conditions, first_conditions, revised_conditions
+from popsynth.stars.forward import Kinematics, Solutions
+from popsynth.stars.likelihood import Likelihood, Segment, band_segment, spectrum_segment
+from popsynth.stars.parameters import Parameters
+from popsynth.stars.problem import Problem, scale_priors
 from popsynth.stars.search import Search
 
-_SIGNIFICANT = 6.18  # Δχ² of 2σ for two parameters: below it the kinematics stay as given
-_SETTLED = 0.5  # what is left is within the errors, and the posterior marginalises it
-_MAX_PASSES = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """A model and the data that it is fitted to."""
-
-    forward: ForwardModel
-    observations: list[Observation]
-    bands: list[BandData]
-    calibrated: bool  # whether any datum has an absolute flux, so that the masses mean something
-    settings: dict[str, Any]  # to record
+_MAX_PASSES = 4
+_STRAYED = 0.3  # in E(B−V) from the dust that the likelihood is expanded about
+_DISCORDANT = 3.0  # standard deviations
+_SUSPECTS = 4
+_LET_GO = 100.0  # the factor on a discordant band's error
+_PER_POPULATION = 4.0  # the Δχ² that a population must gain to stay in a fit without a posterior
 
 
 @dataclass(frozen=True, eq=False)
 class BestFit:
-    """The least-χ² solution, and its model on the pixels."""
+    """The likelihood that the data settled on, and its most probable point."""
 
     problem: Problem
+    conditions: Conditions
+    templates: list[Array]  # per spectrum, [bin, template] on all its bins
     likelihood: Likelihood
-    minima: Array  # the best few candidates, best first
+    coordinates: Array
     solution: Solutions
-    light: RestSpectra
-    kinematics: list[Kinematics]
-    calibrations: list[Array]  # per spectrum and bin: the flux scale times the polynomial
-    components: list[Array]  # per spectrum, [population, bin], calibrated
-    band_fluxes: Array
 
-    @cached_property
-    def residuals(self) -> list[Array]:
-        """(data − model) / error of each spectrum's used bins, and of each band."""
-        spectra = [
-            ((o.spectrum.flux - parts.sum(axis=0)) / o.spectrum.error)[o.used]
-            for o, parts in zip(self.problem.observations, self.components, strict=True)
-        ]
-        bands = [
-            np.array([min(b.flux - flux, 0 if b.is_limit else np.inf) / b.error])
-            for b, flux in zip(self.problem.bands, self.band_fluxes, strict=True)
-        ]
-        return spectra + bands
-
-    @property
-    def chi2(self) -> float:
-        """The plain sum over pixels and bands."""
-        return float(sum(residual @ residual for residual in self.residuals))
-
-    def scaled_chi2(self, variance_scale: Array) -> float:
-        """χ² with each segment's variance scaled."""
-        return float(sum(r @ r / scale for r, scale in zip(self.residuals, variance_scale, strict=True)))
-
-    def variance_scales(self) -> Array:
-        """Per segment. The bands share one."""
-        residuals, count = self.residuals, self.likelihood.spectra
-        if not self.likelihood.library.model.scale_noise:
-            return np.ones(len(residuals))
-        of_bands = np.sum(np.square(residuals[count:])) / max(len(residuals) - count, 1)
-        return np.array(
-            [nuisance.variance_scale(r) if s < count else max(of_bands, 1) for s, r in enumerate(residuals)]
+    def fluxes(self, spectrum: int, rows: Solutions) -> Array:
+        """[row, bin]: the models on all bins of a spectrum, times their flux scales."""
+        forward, wave = self.problem.forward, self.problem.observations[spectrum].spectrum.wave
+        return rows.scales[:, spectrum, None] * forward.fluxes(
+            self.templates[spectrum], forward.curve(wave), rows
         )
 
-    def nuisance_vectors(self, with_kinematics: bool) -> list[Array]:
-        """Per spectrum, the whitened change of the model for one prior width of each nuisance parameter."""
-        vectors = []
-        for s, observation in enumerate(self.problem.observations):
-            used, scale = observation.spectrum.select(observation.used), self.solution.scales[0, s]
-            model = (self.components[s].sum(axis=0) / self.calibrations[s])[observation.used]
-            degree = self.likelihood.library.model.polynomial
-            rows = nuisance.POLYNOMIAL_PRIOR * nuisance.legendre_terms(used.wave, used.wave, degree) * model
-            if with_kinematics:
-                slopes = nuisance.kinematic_derivatives(self.light, used, self.kinematics[s])[1]
-                rows = np.vstack([nuisance.KINEMATIC_PRIOR[:, None] * slopes, rows])
-            vectors.append(scale * rows / used.error)
-        return vectors
+    def band_fluxes(self, rows: Solutions) -> Array:
+        """[row, band]."""
+        fluxes = [
+            self.problem.forward.fluxes(b.templates, b.curve, rows).sum(axis=1) for b in self.problem.bands
+        ]
+        return np.reshape(fluxes, (-1, len(rows.masses))).T
+
+    def without_unneeded(self) -> tuple[Solutions, np.ndarray]:
+        """The best fit once the populations that gain too little are dropped, and which masses those are.
+
+        The paper's method drops none from its fit.
+        """
+        search = Search(self.likelihood, np.random.default_rng(0))
+        kept, z, cost = search.subsets(self.coordinates)
+        chosen = np.argmin(cost + _PER_POPULATION * kept.sum(axis=1))
+        if self.likelihood.library.model.as_published or not chosen:
+            return self.solution, ~kept[chosen]
+        first = np.zeros(1, int)
+        polished = search.relax(z[None, [chosen]], first, kept[[chosen]], polish=True)[0][0]
+        return self.likelihood.solutions(*search.solve(polished, first, kept[[chosen]])[:2])[0], ~kept[chosen]
 
 
-def find_best_fit(problem: Problem, kinematics: Sequence[Kinematics] | None = None) -> BestFit:
-    """Search, and search again for as long as the kinematics (unless given) or the calibration change.
+def find_best_fit(problem: Problem, given: Conditions | None = None) -> BestFit:
+    """Search, and search again for as long as the conditions change, unless they are `given`.
 
-    The search has a random stream of its own, so that the best fit does not depend on the user's seed.
+    The search has a random stream of its own, so that it does not depend on the user's seed.
     """
-    rng = random_stream(0, "stellar search")
-    model = problem.forward.library.model
-    motions = list(kinematics or [AT_REST] * len(problem.observations))
-    best = None
+    rng, forward = random_stream(0, "stellar search"), problem.forward
+    conditions, bounds = given or first_conditions(problem), forward.library.bounds[:, 2]
+    ebv = np.clip([pilot.noise.ebv for pilot in problem.pilots], bounds.min(), bounds.max())
+    dust = [np.array([value]) for value in (*ebv, ebv.mean())]  # to expand about: each spectrum's, the bands'
+
+    @cache
+    def templates(spectrum: int, motion: Kinematics) -> Array:
+        return forward.templates(problem.observations[spectrum].spectrum, motion)
+
+    own = list(starmap(templates, enumerate(conditions.kinematics)))
+    parameters, known = Parameters(forward.library, scale_priors(problem, own, ebv.mean())), None
     for _ in range(_MAX_PASSES):
-        previous = best
-        if previous is None or motions != previous.kinematics:
-            likelihood = Likelihood(problem.forward, problem.observations, problem.bands, motions)
-        if previous is not None and model.polynomial:
-            likelihood.set_data([v[None] for v in likelihood.data], nuisance=previous.nuisance_vectors(False))
-        minima, solution = solve(likelihood, rng, None if previous is None else previous.minima)
-        best = _on_pixels(problem, likelihood, minima[0], solution, motions)
-        if model.fit_kinematics and kinematics is None:
-            motions = _refined(best)
-        calibrated = not model.polynomial or (previous is not None and abs(previous.chi2 - best.chi2) < 0.05)
-        if motions == best.kinematics and calibrated:
+        own = list(starmap(templates, enumerate(conditions.kinematics)))
+        spectra = [
+            spectrum_segment(forward, *each) for each in zip(own, conditions.noise, dust, strict=False)
+        ]
+        bands = [band_segment(forward, band, dust[-1]) for band in problem.bands]
+        fit = partial(_search, parameters, spectra, bands, rng)
+        trial = fit(conditions.band_factors, known)
+        if not given and forward.library.model.scale_noise:
+            trial = _without_discordant_bands(trial, fit)
+        conditions, known = replace(conditions, band_factors=trial.band_factors), trial.coordinates
+        best = BestFit(problem, conditions, own, trial.likelihood, known[0], trial.solution)
+        if not best.solution.masses.any():
+            raise InputError(
+                "no positive amount of starlight fits these data. Check the fluxes and the masks."
+            )
+        conditions, found = (
+            conditions if given else revised_conditions(problem, conditions, best.solution),
+            _dust_of(best),
+        )
+        if conditions is best.conditions and all(abs(found[0] - each[0]) < _STRAYED for each in dust):
             break
-    assert best is not None
+        dust = [found] * len(dust)
     return best
 
 
-def solve(
-    likelihood: Likelihood, rng: np.random.Generator, known: Array | None, **effort: int
-) -> tuple[Array, Solutions]:
-    """The best few candidates [realisation, candidate, parameter], and each realisation's solution."""
-    if likelihood.library.model.is_mixture:
-        return fit_mixtures(likelihood, None if known is None else known[0])
-    minima = Search(likelihood, rng).run(known, **effort)[0]
-    x = np.ascontiguousarray(minima[:, 0])
-    return minima, likelihood.solutions(x, likelihood.evaluate(x, np.arange(len(x)))[3])
+class _Trial(NamedTuple):
+    cost: float
+    likelihood: Likelihood
+    coordinates: Array
+    solution: Solutions
+    band_factors: Array
+    band_pulls: Array
 
 
-def _refined(best: BestFit) -> list[Kinematics]:
-    motions = []
-    for observation, start, residuals in zip(
-        best.problem.observations, best.kinematics, best.residuals, strict=False
-    ):
-        noise = nuisance.variance_scale(residuals, reach=1)  # on the scale of a line
-        gain = _SIGNIFICANT if start == AT_REST else _SETTLED
-        used = observation.spectrum.select(observation.used)
-        motions.append(nuisance.refine_kinematics(best.light, used, start, noise, gain))
-    return motions
+def _search(
+    parameters: Parameters,
+    spectra: list[Segment],
+    bands: list[Segment],
+    rng: np.random.Generator,
+    factors: Array,
+    known: Array | None,
+) -> _Trial:
+    """With the bands' errors times `factors`. A band that is let go costs as much as a discordant one."""
+    loosened = [replace(b, table=b.table / f, data=b.data / f) for b, f in zip(bands, factors, strict=True)]
+    likelihood = Likelihood(parameters, [*spectra, *loosened])
+    search, size = Search(likelihood, rng), likelihood.data.size
+    z, cost = search.run(known)
+    values, masses, residuals = search.solve(z, np.zeros(1, int))
+    solution, pulls = likelihood.solutions(values, masses)[0], np.abs(residuals[0, size - len(bands) : size])
+    return _Trial(cost[0] + _DISCORDANT**2 * np.sum(factors > 1), likelihood, z, solution, factors, pulls)
 
 
-def _on_pixels(
-    problem: Problem, likelihood: Likelihood, minima: Array, solution: Solutions, motions: list[Kinematics]
-) -> BestFit:
-    parameters = solution.physical[0], solution.masses[0], solution.owners
-    light = problem.forward.rest_spectra(*parameters)
-    calibrations, components = [], []
-    for observation, motion, scale in zip(problem.observations, motions, solution.scales[0], strict=True):
-        spectrum, used = observation.spectrum, observation.used
-        parts = light.observe(spectrum, motion)
-        model = scale * parts.sum(axis=0)
-        degree = likelihood.library.model.polynomial
-        terms = nuisance.POLYNOMIAL_PRIOR * nuisance.legendre_terms(
-            spectrum.wave, spectrum.wave[used], degree
-        )
-        design = (terms * model / spectrum.error)[:, used]
-        pull = design @ ((spectrum.flux - model) / spectrum.error)[used]
-        calibrations.append(scale * (1 + np.linalg.solve(np.eye(degree) + design @ design.T, pull) @ terms))
-        components.append(parts * calibrations[-1])
-    fluxes = np.array([band_flux(band, problem.forward, *parameters) for band in problem.bands])
-    return BestFit(problem, likelihood, minima, solution, light, motions, calibrations, components, fluxes)
+def _without_discordant_bands(trial: _Trial, fit: Callable[[Array, Array], _Trial]) -> _Trial:
+    """Let go of one band at a time, for as long as that gains.
+
+    A wrong band drags the model, so the largest residual may be a good band's. Each suspect is tried.
+    """
+    while np.any(trial.band_pulls > _DISCORDANT / 2):
+        order = np.argsort(-trial.band_pulls)
+        suspects = order[trial.band_factors[order] == 1][:_SUSPECTS, None] == np.arange(order.size)
+        others = [
+            fit(factors, trial.coordinates) for factors in np.where(suspects, _LET_GO, trial.band_factors)
+        ]
+        if (better := min([trial, *others], key=lambda each: each.cost)) is trial:
+            break
+        trial = better
+    return trial
+
+
+def _dust_of(best: BestFit) -> Array:
+    """The E(B−V) of the light in the first spectrum, then the curve's shape."""
+    physical, masses, shapes = best.solution.physical, best.solution.masses, best.solution.shapes
+    index, weight = best.likelihood.library.corners(physical[0])
+    middle = [len(best.templates[0]) // 2]
+    depth = best.problem.forward.curve(best.problem.observations[0].spectrum.wave[middle])(shapes[0])
+    light = (
+        masses[0]
+        * np.sum(best.templates[0].mean(axis=0)[index] * weight, axis=1)
+        * np.exp(-physical[0, :, 2] * depth)
+    )
+    return np.r_[np.average(physical[0, :, 2], weights=light), shapes[0]]

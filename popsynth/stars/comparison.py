@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
+from popsynth.core.errors import InputError
 from popsynth.core.result import Result
-from popsynth.stars.best_fit import Problem, find_best_fit
+from popsynth.core.seeds import random_stream
+from popsynth.stars.best_fit import BestFit, find_best_fit
+from popsynth.stars.distinct import distinct_chances
 from popsynth.stars.fit import add_errors
 from popsynth.stars.library import Library
 from popsynth.stars.model import THREE_BURSTS, Population, StellarModel
+from popsynth.stars.problem import Problem
 
 
 def standard_histories(model: StellarModel) -> dict[str, StellarModel]:
@@ -18,12 +20,19 @@ def standard_histories(model: StellarModel) -> dict[str, StellarModel]:
     A model with another number of populations gets three bursts in the default age ranges.
     """
     library = Library(model)
-    bounds = library.bounds[[block.bursts is library.blocks[0].bursts for block in library.block_of]]
-    age, metallicity, ebv = zip(bounds[..., 0].min(axis=0), bounds[..., 1].max(axis=0), strict=True)
-    anything = Population(age, metallicity, ebv, grid=model.populations[0].grid)
-    three = model.populations
-    if [population.history for population in three] != ["burst"] * 3:
-        anything = replace(anything, age=(min(age[0], 1), max(age[1], 100)))
+    alike = [p for p, block in enumerate(library.block_of) if block.bursts is library.blocks[0].bursts]
+    spans = zip(library.bounds[alike, :, 0].min(axis=0), library.bounds[alike, :, 1].max(axis=0), strict=True)
+    given = [{library.population_priors[p][axis].given for p in alike} for axis in range(3)]
+    # A prior that all the populations share stays; different ones give way to their whole range.
+    age, metallicity, ebv = (
+        own.pop() if len(own) == 1 else span for own, span in zip(given, spans, strict=True)
+    )
+    anything = Population(age, metallicity, ebv, history="burst", grid=model.populations[0].grid)
+    three = tuple(replace(population, history="burst") for population in model.populations)
+    if library.count != 3 or not set(library.histories) <= {"episode", "burst"}:
+        anything = replace(
+            anything, age=(min(library.bounds[alike, 0].min(), 1), max(library.bounds[alike, 0].max(), 100))
+        )
         three = tuple(replace(anything, age=burst.age) for burst in THREE_BURSTS)
     histories = {
         "one_burst": (anything,),
@@ -35,13 +44,27 @@ def standard_histories(model: StellarModel) -> dict[str, StellarModel]:
 
 
 def fit_alike(problems: Mapping[str, Problem], seed: int) -> dict[str, Result]:
-    """Posteriors of several models for the same bins, with one set of kinematics and noise scales.
+    """Posteriors of several models for the same bins, with one set of kinematics and errors.
 
     Both come from the best-fitting model: otherwise a poor model would hide its misfit in larger errors.
+    Each result's `meta["stars"]["distinct"]` holds `distinct_chances`.
     """
-    richest = max(problems, key=lambda name: problems[name].forward.library.count)
-    fits = {richest: find_best_fit(problems[richest])}
-    for name in (name for name in problems if name != richest):
-        fits[name] = find_best_fit(problems[name], fits[richest].kinematics)
-    noise = list(fits.values())[int(np.argmin([fit.chi2 for fit in fits.values()]))].variance_scales()
-    return {name: add_errors(fits.pop(name), noise, "posterior", seed) for name in problems}
+    fits = {name: find_best_fit(problem) for name, problem in problems.items()}
+    conditions = min(fits.values(), key=_cost).conditions
+    results = {}
+    for name, problem in problems.items():
+        best = find_best_fit(problem, conditions)
+        results[name], samples = add_errors(best, "posterior", seed)
+        if samples is None:
+            raise InputError(f"the history {name} has no free parameter. Give it a range.")
+        results[name].meta["stars"]["distinct"] = distinct_chances(
+            best, samples.solutions, random_stream(seed, "distinct")
+        )
+    return results
+
+
+def _cost(best: BestFit) -> float:
+    return sum(
+        noise.cost(noise.terms.flux - best.fluxes(s, best.solution)[0, noise.terms.used])
+        for s, noise in enumerate(best.conditions.noise)
+    )

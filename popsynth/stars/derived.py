@@ -1,15 +1,20 @@
-"""Numbers that follow from the populations: light fractions, mean ages, the UV slope and ξ_ion."""
+"""Numbers that follow from the populations: light fractions, mean ages, rates and UV properties."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from astropy import units as u
 
-from popsynth.core.attenuation import TAU_PER_MAG, dust_k
+from popsynth.core.attenuation import TAU_PER_MAG
+from popsynth.core.distance import sphere_area
 from popsynth.core.errors import InputError
-from popsynth.core.resample import pixel_edges, resampling_operator
 from popsynth.core.units import C_KMS, Array
 from popsynth.models import burst_feedback
+from popsynth.stars.dust import Curve
+from popsynth.stars.forward import Solutions
 from popsynth.stars.library import Library
-from popsynth.stars.likelihood import Solutions
 
 _FUV, _VISUAL = np.array([[1480.0, 1520.0]]), np.array([[5450.0, 5550.0]])
 # Rest ångströms that are free of strong lines: Calzetti et al. 1994, table 2.
@@ -27,75 +32,95 @@ class DerivedValues:
 
     def __init__(self, library: Library, solutions: Solutions) -> None:
         self._library, self._solutions = library, solutions
-        self._index, self._weight = library.corners(solutions.physical, solutions.owners)
-        self._member = solutions.owners[:, None] == np.arange(library.count)  # [component, population]
-        self._constant = self._member @ [p.history == "constant" for p in library.model.populations]
-        self._fuv_templates = self._means(_FUV)[0]
-        self._fuv = self._light(self._fuv_templates[None], _FUV)[0]
+        self._index, self._weight = library.corners(solutions.physical)
+        self._member = library.owners[:, None] == np.arange(library.count)  # [component, population]
+        self._constant = self._member @ [p.history == "constant" for p in library.populations]
+        self._bare_fuv = self._light(_FUV)[0]
+        self._fuv = self._bare_fuv * self._passed(_FUV)[0]
 
-    def all(self) -> dict[str, tuple[Array, u.UnitBase]]:
-        """By result name, without the leading "stars."."""
+    def all(self, unseen: np.ndarray) -> dict[str, tuple[Array, u.UnitBase]]:
+        """By result name, without "stars.". The light-weighted means leave out the `unseen` populations."""
+        seen = np.where(self._member @ unseen, 1e-30, 1) * self._fuv
         solutions, found = self._solutions, {}
         (ages, metals, ebv), masses = np.moveaxis(solutions.physical, -1, 0), solutions.masses
-        visual = self._light(self._means(_VISUAL), _VISUAL)[0]
-        windows = self._means(_SLOPE_WINDOWS)
+        visual, windows = (self._light(_VISUAL) * self._passed(_VISUAL))[0], self._light(_SLOPE_WINDOWS)
+        l_nu, bare_l_nu = (
+            x.sum(axis=1) * _FUV.mean() ** 2 / (C_KMS * 1e13) for x in (self._fuv, self._bare_fuv)
+        )
         with np.errstate(divide="ignore", invalid="ignore"):
-            for p, own in enumerate(self._member.T):
+            for label, own in zip(self._library.names, self._member.T, strict=True):
                 light = np.where(self._fuv[:, own].any(axis=1, keepdims=True), self._fuv[:, own], 1)
-                for name, values, unit in (
-                    ("age", ages, u.Myr),
-                    ("metallicity", metals, u.one),
-                    ("ebv", ebv, u.mag),
-                ):
-                    mean = (
-                        _mean(values[:, own], light)
-                        if np.ptp(values[:, own], axis=1).any()
-                        else values[:, own][:, 0]
-                    )
-                    found[f"pop{p + 1}.{name}"] = mean, unit
-                found[f"pop{p + 1}.mass"] = masses[:, own].sum(axis=1), u.Msun
-                found[f"pop{p + 1}.light_fraction"] = _mean(own, self._fuv), u.one
-                found[f"pop{p + 1}.light_fraction_v"] = _mean(own, visual), u.one
-            return found | {
+                found[f"{label}.age"] = (
+                    _mean(ages[:, own], light) if own.sum() > 1 else ages[:, own][:, 0],
+                    u.Myr,
+                )
+                found[f"{label}.metallicity"] = metals[:, own][:, 0], u.one
+                found[f"{label}.ebv"] = ebv[:, own][:, 0], u.mag
+                found[f"{label}.mass"] = masses[:, own].sum(axis=1), u.Msun
+                found[f"{label}.light_fraction"] = _mean(own, self._fuv), u.one
+                found[f"{label}.light_fraction_v"] = _mean(own, visual), u.one
+            found |= {
                 "mass": (masses.sum(axis=1), u.Msun),
                 "mass_weighted_age": (_mean(np.where(self._constant, ages / 2, ages), masses), u.Myr),
-                "light_weighted_age": (_mean(self._light_ages(), self._fuv), u.Myr),
-                "light_weighted_metallicity": (_mean(metals, self._fuv), u.one),
-                "light_weighted_ebv": (_mean(ebv, self._fuv), u.mag),
-                "uv_slope": (self._uv_slope(windows, dusty=True), u.one),
-                "uv_slope_intrinsic": (self._uv_slope(windows, dusty=False), u.one),
-                "xi_ion": (self._xi_ion(), u.Hz / u.erg),
+                "light_weighted_age": (_mean(self._light_ages(), seen), u.Myr),
+                "light_weighted_metallicity": (_mean(metals, seen), u.one),
+                "light_weighted_ebv": (_mean(ebv, seen), u.mag),
+                "sfr_10": (self._mean_rate(10.0), u.Msun / u.yr),
+                "sfr_100": (self._mean_rate(100.0), u.Msun / u.yr),
+                "a_uv": (np.log(bare_l_nu / l_nu) / TAU_PER_MAG, u.mag),
+                "m_uv": (-2.5 * np.log10(l_nu / sphere_area(10 * u.pc)) - 48.6, u.mag),  # AB: Oke & Gunn 1983
+                "uv_slope": (_uv_slope(windows * self._passed(_SLOPE_WINDOWS)), u.one),
+                "uv_slope_intrinsic": (_uv_slope(windows), u.one),
+                "xi_ion": (self.feedback.get("q_h", np.nan) / bare_l_nu, u.Hz / u.erg),
             }
+        for name, values in zip(("dust_slope", "dust_curvature"), solutions.shapes.T, strict=False):
+            found[name] = values, u.one
+        return found
+
+    @cached_property
+    def feedback(self) -> dict[str, Array]:
+        """Q(H) and the powers of all the stars, where every grid has them."""
+        solutions, blocks = self._solutions, self._library.block_of
+        totals: dict[str, Any] = {
+            n: 0.0 for n in ("q_h", "p_wind", "p_sn") if all(n in b.grid.feedback for b in blocks)
+        }
+        for own, block in zip(self._member.T, blocks if totals else (), strict=False):
+            grid = replace(block.grid, feedback={name: block.grid.feedback[name] for name in totals})
+            ages, metals = solutions.physical[:, own, 0], solutions.physical[:, own, 1]
+            for name, values in burst_feedback(
+                grid, ages, metals, block.per_mass * solutions.masses[:, own]
+            ).items():
+                totals[name] += values.sum(axis=1)
+        return totals
 
     def light_shares(self, windows: Array) -> Array:
         """[window, row, component]: shares of the observed light, in rest windows [window, low or high]."""
-        light = self._light(self._means(windows), windows)
-        return light / light.sum(axis=-1, keepdims=True)
+        light = self._light(windows) * self._passed(windows)
+        return light / (light.sum(axis=-1, keepdims=True) + 1e-300)
 
-    def _means(self, windows: Array) -> Array:
-        """[window, template]: the mean luminosity density per solar mass."""
-        columns = []
-        for block in self._library.blocks:
-            low, high = pixel_edges(block.grid.wave)
-            part = slice(np.searchsorted(high, windows.min()), np.searchsorted(low, windows.max()))
-            operator = resampling_operator((low[part], high[part]), (windows[:, 0], windows[:, 1]))
-            whole = np.where(operator.sum(axis=1) > 0.99, 1, np.nan)
-            columns.append(whole[:, None] * (operator @ self._library.luminosities(block, part)))
-        return np.hstack(columns)
+    def _mean_rate(self, span: float) -> Array:
+        """The mass formed in the last `span` Myr, per year."""
+        ages = self._solutions.physical[..., 0]
+        share = np.where(self._constant, np.minimum(span / ages, 1), ages <= span * (1 + 1e-9))
+        return np.sum(share * self._solutions.masses, axis=1) / (1e6 * span)
 
-    def _light(self, means: Array, windows: Array | None) -> Array:
-        """[window, row, component]: luminosity densities, behind the dust of `windows` if given."""
-        light = np.sum(means[:, self._index] * self._weight, axis=-1) * self._solutions.masses
-        if windows is None:
-            return light
+    def _light(self, windows: Array) -> Array:
+        """[window, row, component]: luminosity densities without dust."""
+        weights = self._weight * self._solutions.masses[..., None]
+        return np.einsum("rckw,rck->wrc", self._library.window_means(windows).T[self._index], weights)
+
+    def _passed(self, windows: Array) -> Array:
+        """[window, row, component]: the share of the light that passes the dust."""
         try:
-            k = dust_k(self._library.model.attenuation, windows.mean(axis=1))
+            depth = Curve.of(self._library.model.law, windows.mean(axis=1))(self._solutions.shapes)
         except InputError:
-            return light * np.nan
-        return light * np.exp(-TAU_PER_MAG * k[:, None, None] * self._solutions.physical[..., 2])
+            return np.full((1, 1, 1), np.nan)
+        return np.exp(-np.atleast_2d(depth).T[..., None] * self._solutions.physical[..., 2])
 
     def _light_ages(self) -> Array:
         """[row, component]: the mean age of the FUV light. For a constant rate, ∫t·L dt / ∫L dt."""
+        if not self._constant.any():
+            return self._solutions.physical[..., 0]
         node_ages = []
         for block in self._library.blocks:
             grid = block.bursts
@@ -112,24 +137,11 @@ class DerivedValues:
         constant = np.sum(np.concatenate(node_ages)[self._index] * self._weight, axis=-1)
         return np.where(self._constant, constant, self._solutions.physical[..., 0])
 
-    def _uv_slope(self, means: Array, dusty: bool) -> Array:
-        """β in F_λ ∝ λ^β."""
-        light = self._light(means, _SLOPE_WINDOWS if dusty else None).sum(axis=-1)
-        offset = np.log(_SLOPE_WINDOWS.mean(axis=1)) - np.log(_SLOPE_WINDOWS.mean(axis=1)).mean()
-        return offset @ np.log(light) / (offset @ offset)
 
-    def _xi_ion(self) -> Array:
-        """Q(H) over the dust-free L_ν at 1500 Å, nebular continuum included."""
-        solutions, q_h = self._solutions, 0.0
-        for own, block in zip(self._member.T, self._library.block_of, strict=True):
-            if "q_h" not in block.grid.feedback:
-                return np.full(len(solutions.masses), np.nan)
-            ages, metals = solutions.physical[:, own, 0], solutions.physical[:, own, 1]
-            q_h += burst_feedback(block.grid, ages, metals, block.per_mass * solutions.masses[:, own])[
-                "q_h"
-            ].sum(axis=1)
-        l_lambda = self._light(self._fuv_templates[None], None)[0].sum(axis=1)
-        return q_h / (l_lambda * _FUV.mean() ** 2 / (C_KMS * 1e13))
+def _uv_slope(light: Array) -> Array:
+    """β in F_λ ∝ λ^β."""
+    offset = np.log(_SLOPE_WINDOWS.mean(axis=1)) - np.log(_SLOPE_WINDOWS.mean(axis=1)).mean()
+    return offset @ np.log(light.sum(axis=-1)) / (offset @ offset)
 
 
 def _mean(values: Array, weights: Array) -> Array:

@@ -4,8 +4,8 @@ import numpy as np
 
 from popsynth.stars.best_fit import BestFit
 from popsynth.stars.derived import DerivedValues
-from popsynth.stars.likelihood import Solutions
-from popsynth.stars.prior import MassPrior
+from popsynth.stars.forward import Solutions
+from popsynth.stars.posterior import StellarPosterior
 
 MIN_LIGHT = 0.1  # of the light, at an end or the middle of some spectrum
 MIN_AGE_RATIO = 2.0
@@ -15,16 +15,15 @@ _WINDOW = np.array([0.996, 1.004])
 
 def distinct_chances(best: BestFit, posterior: Solutions, rng: np.random.Generator) -> dict[str, float]:
     """The probability that all populations are distinct, under the prior and under the posterior."""
-    likelihood, library = best.likelihood, best.likelihood.library
-    x = rng.uniform(likelihood.lower, likelihood.upper, (_PRIOR_DRAWS, likelihood.lower.size))
-    level = np.exp(np.log(posterior.masses).mean())
-    masses = MassPrior(library.mass_bounds).draw(level, _PRIOR_DRAWS, rng)[:, library.mass_slots]
+    library = best.likelihood.library
+    own = library.owners < len(library.model.populations)  # old stars are in every history alike
+    prior = StellarPosterior(best.likelihood, rng).prior_solutions(_PRIOR_DRAWS, posterior)
     observed = [np.percentile(o.spectrum.wave[o.used], [1, 50, 99]) for o in best.problem.observations]
     windows = np.outer(observed, _WINDOW) / (1 + best.problem.forward.redshift)
 
     def chance(solutions: Solutions) -> float:
-        shown = np.any(DerivedValues(library, solutions).light_shares(windows) >= MIN_LIGHT, axis=0)
-        apart = np.diff(np.log(np.sort(solutions.physical[..., 0]))) >= np.log(MIN_AGE_RATIO)
+        shown = np.any(DerivedValues(library, solutions).light_shares(windows)[..., own] >= MIN_LIGHT, axis=0)
+        apart = np.diff(np.log(np.sort(solutions.physical[:, own, 0]))) >= np.log(MIN_AGE_RATIO)
         return float(np.mean(shown.all(axis=1) & apart.all(axis=1)))
 
-    return {"prior": chance(likelihood.solutions(x, masses)), "posterior": chance(posterior)}
+    return {"prior": chance(prior), "posterior": chance(posterior)}

@@ -1,33 +1,26 @@
 """Fit stellar populations to spectra and photometry."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
 from astropy import units as u
 
-from popsynth.core.distance import luminosity_distance
 from popsynth.core.errors import InputError, unknown_name
 from popsynth.core.result import Result
 from popsynth.core.seeds import random_stream
-from popsynth.core.spectrum import Spectrum
-from popsynth.core.units import Array
 from popsynth.spectra.masks import MaskOptions
-from popsynth.stars.best_fit import BestFit, Problem, find_best_fit
-from popsynth.stars.distinct import distinct_chances
-from popsynth.stars.flags import prior_only, stellar_flags, unneeded_populations
-from popsynth.stars.forward import ForwardModel, dilution
+from popsynth.stars.best_fit import BestFit, find_best_fit
+from popsynth.stars.flags import prior_only, stellar_flags
+from popsynth.stars.forward import Solutions
 from popsynth.stars.library import Library
-from popsynth.stars.model import Band, Population, StellarModel
-from popsynth.stars.observations import prepare
-from popsynth.stars.photometry import prepare_band
+from popsynth.stars.model import Band, StellarModel
+from popsynth.stars.problem import set_up
+from popsynth.stars.screening import check_explained
 from popsynth.stars.summary import summarise
-from popsynth.stars.uncertainty import refit_perturbed, sample_posterior
+from popsynth.stars.uncertainty import Samples, refit_perturbed, sample_posterior
 
 Errors = Literal["posterior", "monte-carlo", "none"]
-MAX_SPECTRA = 20
-MAX_BANDS = 100
 MAX_REFITS = 2000
 _METHODS = {
     "posterior": "Intervals come from the posterior, sampled by tempering.",
@@ -60,88 +53,48 @@ def fit_stars(
     if not 2 <= refits <= MAX_REFITS:
         raise InputError(f"refits is {refits}. Give 2 to {MAX_REFITS}.")
     problem = set_up(spectra, redshift, distance, magnification, model, masks, photometry)
-    best = find_best_fit(problem)
-    return add_errors(best, best.variance_scales(), errors, seed, refits=refits, effort=effort)
-
-
-def set_up(
-    spectra: Any,
-    redshift: float,
-    distance: u.Quantity | None,
-    magnification: float,
-    model: StellarModel,
-    masks: MaskOptions,
-    photometry: Sequence[Band],
-) -> Problem:
-    """Check the input, and bring the data to the bins that are fitted."""
-    spectra = [_as_spectrum(s) for s in (spectra if isinstance(spectra, list | tuple) else [spectra])]
-    if not 1 <= len(spectra) <= MAX_SPECTRA or len(photometry) > MAX_BANDS:
-        raise InputError(f"the stellar fit takes 1 to {MAX_SPECTRA} spectra, and up to {MAX_BANDS} bands.")
-    if not -0.01 < redshift < 30:
-        raise InputError(f"redshift is {redshift}. Give one from −0.01 to 30.")
-    calibrated = not all(s.normalised for s in spectra) or any(b.upper_limit is None for b in photometry)
-    if calibrated:
-        distance = luminosity_distance(redshift, distance)
-    elif photometry or any(
-        p.mass != Population.mass and not isinstance(p.mass, str) for p in model.populations
-    ):
-        raise InputError("normalised spectra set no masses. Remove the mass bounds and the upper limits.")
-    library = Library(model)
-    forward = ForwardModel(
-        library, redshift, dilution(redshift, distance if calibrated else 1 * u.Mpc, magnification)
-    )
-    observations = [prepare(s, redshift, library.blocks[0].grid, model.max_snr, masks) for s in spectra]
-    settings = {
-        "distance_mpc": distance.value if calibrated and distance is not None else None,
-        "magnification": magnification,
-        "masks": asdict(masks),
-    }
-    return Problem(
-        forward, observations, [prepare_band(band, forward) for band in photometry], calibrated, settings
-    )
+    return add_errors(find_best_fit(problem), errors, seed, refits=refits, effort=effort)[0]
 
 
 def add_errors(
-    best: BestFit, variance_scale: Array, errors: Errors, seed: int, *, refits: int = 100, effort: float = 1.0
-) -> Result:
+    best: BestFit, errors: Errors, seed: int, *, refits: int = 100, effort: float = 1.0
+) -> tuple[Result, Samples | None]:
     """Sample around a best fit, and put everything in a Result."""
-    if not best.solution.masses.any():
-        raise InputError("no positive amount of starlight fits these data. Check the fluxes and the masks.")
-    likelihood = best.likelihood
-    model, rng = likelihood.library.model, random_stream(seed, "stellar errors")
-    unneeded = unneeded_populations(best, variance_scale, rng)
-    if errors == "posterior" and model.is_mixture:
-        errors = "monte-carlo"
-    if not (
-        np.any(likelihood.upper > likelihood.lower) or np.ptp(likelihood.library.mass_bounds, axis=1).any()
-    ):
-        errors = "none"  # every parameter is fixed
-    samples = None
+    for noise in best.conditions.noise:
+        check_explained(noise, "these populations")
+    library, rng = best.likelihood.library, random_stream(seed, "stellar errors")
+    if not best.likelihood.parameters.size and all(prior.is_fixed for prior in library.mass_priors):
+        errors = "none"
+    point: Solutions | None = None
+    samples: Samples | None = None
+    members = library.owners[:, None] == np.arange(library.count)
     if errors == "posterior":
-        samples = sample_posterior(best, variance_scale, effort, rng)
-    elif errors == "monte-carlo":
-        samples = refit_perturbed(best, variance_scale, refits, rng)
-    result = summarise(best, samples, variance_scale)
+        samples = sample_posterior(best, effort, rng)
+        unneeded = np.mean(samples.solutions.masses @ members == 0, axis=0) > 0.05
+    else:
+        point, spare = best.without_unneeded()
+        unneeded = ~(~spare[library.mass_slots] @ members)
+        samples = refit_perturbed(best, refits, rng) if errors == "monte-carlo" else None
+    result = summarise(best, point, samples, unneeded, rng)
     if samples is not None and errors == "posterior":
-        result.meta["stars"]["prior_only"] = prior_only(best, samples)
-        result.meta["stars"]["distinct"] = distinct_chances(best, samples.solutions, rng)
-    result.flags |= stellar_flags(best, samples, result, variance_scale, unneeded)
-    if not best.problem.calibrated:
-        result.flags["stars.normalised"] = (
-            "The spectra are normalised, so there are no masses and no feedback."
-        )
-    histories = ", ".join(population.history for population in model.populations)
-    method = (
-        f"Stellar populations ({histories}) from the {likelihood.library.blocks[0].bursts.name} grid, "
-        f"each behind its own dust screen, were fitted to the masked and binned spectra. {_METHODS[errors]}"
-    )
+        result.meta["stars"]["prior_only"] = prior_only(best, samples, rng)
+    method = f"{_description(library)} {_METHODS[errors]}"
     result.meta["stars"] |= best.problem.settings | {"errors": errors, "seed": seed, "method": method}
-    return result
+    return result | stellar_flags(best, samples, result, unneeded), samples
 
 
-def _as_spectrum(spectrum: Any) -> Spectrum:
-    if isinstance(spectrum, Spectrum):
-        return spectrum
-    from popsynth.spectra import read_spectrum
-
-    return read_spectrum(spectrum)
+def _description(library: Library) -> str:
+    model = library.model
+    histories = ", ".join(library.histories[: len(model.populations)])
+    old = f", with old stars from {library.block_of[-1].bursts.name}," if "old" in library.names else ""
+    curve = "a fitted curve" if model.fits_curve else f"the law {getattr(model.law, 'name', model.law)}"
+    screens, noise = (
+        ("independent", "white noise")
+        if model.as_published
+        else ("pooled", "correlated errors of the models and the calibration")
+    )
+    return (
+        f"Stellar populations ({histories}) from the {library.blocks[0].bursts.name} grid{old} were fitted "
+        f"to the masked and binned spectra, with {screens} metallicities and dust screens, {curve}, and "
+        f"{noise}."
+    )

@@ -1,175 +1,190 @@
-"""What a user should know before trusting a stellar fit."""
+"""What a user should know of a stellar fit: flags, which mean "do not use this number", and notes."""
 
-from itertools import product
+import re
 
 import numpy as np
+from scipy.special import ndtri
 
 from popsynth.core.result import Result
-from popsynth.core.units import Array
 from popsynth.spectra.masks import lost_wind_lines
-from popsynth.stars import nuisance
 from popsynth.stars.best_fit import BestFit
+from popsynth.stars.kinematics import MAX_BROADENING, MAX_VELOCITY
 from popsynth.stars.library import AXES
-from popsynth.stars.prior import MASS_SCATTER
-from popsynth.stars.search import Search
+from popsynth.stars.pilot import CLEAR
+from popsynth.stars.posterior import StellarPosterior
+from popsynth.stars.prior import Prior
 from popsynth.stars.uncertainty import Samples
 
 STOCHASTIC_MASS = 1e5  # M☉: it holds about 200 O stars at birth, so Q(H) scatters by over 10%
-_NEEDED = 9.49  # Δχ² of 95% for a population's four parameters
 _PRIOR_LIKE = 0.15  # the largest difference between cumulative distributions that counts as none
-_NO_FIT = 10.0  # χ² per bin; real starbursts give 0.3–6
+_POOR_FIT = 0.13  # of the flux: the models' errors on real starbursts are 1–10%
+_POOR_WHITE_FIT = 10.0  # χ² per bin; real starbursts give 0.3–6
+_PILED = 0.03  # a median within this share of the prior from a bound is held by it
 _LABELS = {"age": "age", "metallicity": "metallicity", "ebv": "E(B−V)", "mass": "mass"}
 
 
-def unneeded_populations(best: BestFit, variance_scale: Array, rng: np.random.Generator) -> list[int]:
-    """The most populations that can go together while the others, refitted, do nearly as well."""
-    likelihood, library = best.likelihood, best.likelihood.library
-    empty = [p for p in range(library.count) if not best.solution.masses[0, best.solution.owners == p].any()]
-    if library.model.is_mixture or len(library.mass_bounds) == 1:
-        return empty
-    likelihood.set_data([v[None] for v in likelihood.data], variance_scale, best.nuisance_vectors(False))
-    search, count = Search(likelihood, rng), len(library.mass_bounds)
-    dropped = np.array(list(product((False, True), repeat=count))[:-1])  # the first row drops nothing
-    starts = search.draw(len(dropped), 8)
-    starts[:, :2] = best.minima[:2]
-    bounds = np.where(dropped[..., None], 0.0, library.mass_bounds)
-    cost = search.relax(starts, np.zeros(len(dropped), int), mass_bounds=bounds, tolerance=0.3, steps=12)[
-        1
-    ].min(axis=1)
-    spare = np.flatnonzero(cost < cost[0] + _NEEDED)
-    unneeded = dropped[max(spare, key=lambda row: (dropped[row].sum(), -cost[row]))][library.mass_slots]
-    for group in library.interchangeable():  # the others can stand in for any one, so the faintest are meant
-        light = np.sum([parts[group].sum(axis=1) / parts.sum() for parts in best.components], axis=0)
-        unneeded[group] = np.argsort(np.argsort(light)) < unneeded[group].sum()
-    return sorted({*empty, *np.flatnonzero(unneeded).tolist()})
-
-
-def stellar_flags(
-    best: BestFit, samples: Samples | None, result: Result, variance_scale: Array, unneeded: list[int]
-) -> dict[str, str]:
-    """Sentences, by dotted name."""
-    flags = _data_flags(best, variance_scale)
-    library = best.likelihood.library
-    for p in range(library.count):
-        name = f"pop{p + 1}"
-        if p in unneeded:
-            flags[f"stars.{name}.not_needed"] = (
-                f"The data do not need {name}: without it the others, refitted, do nearly as well. Its "
-                "values and its feedback are allowed rather than measured."
+def stellar_flags(best: BestFit, samples: Samples | None, result: Result, unneeded: np.ndarray) -> Result:
+    """The flags and notes of `result`. `unneeded` marks the populations that the data can do without."""
+    found, library = _about_data(best, result), best.likelihood.library
+    if not best.problem.calibrated:
+        found.notes["stars.normalised"] = (
+            "The spectra are normalised, so there are no masses and no feedback."
+        )
+    for p, name in enumerate(library.names):
+        if unneeded[p]:
+            found.notes[f"stars.{name}.not_needed"] = (
+                f"The data do not need {'old stars' if name == 'old' else name}: the mass is only bounded, "
+                "and the age, metallicity and dust are not measured."
             )
-            continue
-        if not library.model.is_mixture and (stuck := _at_bounds(best, p)):
-            flags[f"stars.{name}.at_bound"] = f"The best fit of {name} is at a bound: {', '.join(stuck)}."
-        if _on_stand_in_lines(best, p, result):
-            flags[f"stars.{name}.fuv_lines"] = (
-                f"{name} gives much of the FUV light at an age for which the grid has no FUV lines of its "
-                "own, so its share, and the light-weighted age, are less certain than the errors say."
-            )
-        if f"stars.{name}.mass" in result and result[f"stars.{name}.mass"].median < STOCHASTIC_MASS:
-            flags[f"stars.{name}.stochastic"] = (
-                f"{name} has under {STOCHASTIC_MASS:.0e} M☉, too few massive stars to fill the IMF: its age, "
-                "mass and feedback are less certain than the errors say."
-            )
+        elif name != "old":
+            found |= _about_population(best, p, result)
     if samples is not None and samples.run is not None:
         if not samples.run.convergence.converged:
-            flags["stars.not_converged"] = (
+            found.flags["stars.not_converged"] = (
                 f"The posterior has {samples.run.convergence}, so its intervals are rough. "
                 "Raise `effort`, or narrow the priors."
             )
         if unmeasured := result.meta["stars"]["prior_only"]:
-            flags["stars.prior_only"] = f"These only return their priors: {', '.join(unmeasured)}."
-        needed = [f"pop{p + 1}" for p in range(library.count) if p not in unneeded]
-        if apart := _outside_posterior(result, needed):
-            flags["stars.best_fit_apart"] = (
-                f"The best fit, which the figures show, lies far outside the posterior in {', '.join(apart)}."
-                " Many more solutions fit about as well elsewhere, so quote the medians."
-            )
-    return flags
+            found.notes["stars.prior_only"] = f"These only return their priors: {', '.join(unmeasured)}."
+    return found
 
 
-def prior_only(best: BestFit, samples: Samples) -> list[str]:
+def prior_only(best: BestFit, samples: Samples, rng: np.random.Generator) -> list[str]:
     """The parameters whose posterior cannot be told from their prior."""
-    library, solutions, names = best.likelihood.library, samples.solutions, []
-    rng = np.random.default_rng(0)
-    x = rng.uniform(
-        best.likelihood.lower, best.likelihood.upper, (len(solutions.masses), best.likelihood.lower.size)
+    library, after = best.likelihood.library, samples.solutions
+    before = StellarPosterior(best.likelihood, rng).prior_solutions(len(after.masses), after)
+    first = np.unique(library.owners, return_index=True)[1]
+    labels = [f"{name}.{axis}" for name in library.names for axis in AXES] + ["dust_slope", "dust_curvature"]
+    columns = (
+        np.sort(np.column_stack([s.physical[:, first].reshape(len(s.masses), -1), s.shapes]).T)
+        for s in (before, after)
     )
-    prior = best.likelihood.solutions(x, solutions.masses).physical
-    for p in range(library.count):
-        for axis, label in enumerate(AXES):
-            before, after = np.sort(prior[:, p, axis]), np.sort(solutions.physical[:, p, axis])
-            shift = np.abs(np.searchsorted(before, after) - np.arange(after.size)).max() / after.size
-            if before[0] < before[-1] and shift < _PRIOR_LIKE:
-                names.append(f"pop{p + 1}.{label}")
-        if np.log(solutions.masses[:, p]).std() > 0.8 * MASS_SCATTER:
-            names.append(f"pop{p + 1}.mass")
-    return names
-
-
-def _outside_posterior(result: Result, populations: list[str]) -> list[str]:
-    """Best values beyond the 95% interval by more than the 68% one's width. One on a bound is just past."""
-    names = []
-    for name in (f"{population}.{key}" for population in populations for key in ("age", "ebv", "mass")):
-        if (estimate := result.estimates.get(f"stars.{name}")) is not None:
-            first, low, high, last = np.percentile(estimate.samples, [2.5, 16, 84, 97.5])
-            if high > low and not first - (high - low) < estimate.best < last + (high - low):
-                names.append(name)
-    return names
-
-
-def _on_stand_in_lines(best: BestFit, p: int, result: Result) -> bool:
-    grid, forward = best.likelihood.library.block_of[p].grid, best.problem.forward
-    until = grid.meta.get("fuv_lines_until_myr")
-    if not until or all(
-        o.spectrum.wave[0] > 2000 * (1 + forward.redshift) for o in best.problem.observations
-    ):
-        return False
-    age, metals, share = (
-        result[f"stars.pop{p + 1}.{key}"].best for key in ("age", "metallicity", "light_fraction")
-    )
-    return share > 0.15 and age > np.interp(np.log(metals), np.log(grid.metallicities), until)
-
-
-def _at_bounds(best: BestFit, p: int) -> list[str]:
-    library = best.likelihood.library
-    values = [*best.solution.physical[0, p], best.solution.masses[0, p]]
-    bounds = [*library.bounds[p], library.mass_bounds[library.mass_slots[p]]]
     return [
-        f"{label} = {bound:g}"
-        for label, value, (low, high) in zip(_LABELS.values(), values, bounds, strict=True)
-        for bound in (low, high)
-        if low < high and np.isclose(value, bound, rtol=1e-4, atol=1e-7)
+        label
+        for label, prior, posterior in zip(labels, *columns, strict=False)
+        if prior[0] < prior[-1]
+        and np.abs(np.searchsorted(prior, posterior) - np.arange(prior.size)).max() < _PRIOR_LIKE * prior.size
     ]
 
 
-def _data_flags(best: BestFit, variance_scale: Array) -> dict[str, str]:
-    problem, flags = best.problem, {}
+def _about_population(best: BestFit, p: int, result: Result) -> Result:
+    library, found = best.likelihood.library, Result()
+    name, grid = library.names[p], library.block_of[p].grid
+    age, metals, share = (
+        result[f"stars.{name}.{key}"].median for key in ("age", "metallicity", "light_fraction")
+    )
+    held: dict[bool, list[str]] = {True: [], False: []}  # by whether a wider prior would change the totals
+    for prior in library.population_priors[p]:
+        estimate = result.get(f"stars.{name}.{prior.axis}")
+        if estimate is not None and (bound := _bound_held(prior, estimate.median)) is not None:
+            held[_binds(best, prior, bound)].append(f"{_LABELS[prior.axis]} = {bound:g}")
+    if held[True]:
+        found.flags[f"stars.{name}.at_bound"] = (
+            f"{name} is held at a bound of its prior: {', '.join(held[True])}. Widen the range."
+        )
+    elif held[False]:
+        found.notes[f"stars.{name}.at_bound"] = (
+            f"{name} lies at the end of its range: {', '.join(held[False])}."
+        )
+    until = grid.meta.get("fuv_lines_until_myr")
+    in_fuv = any(
+        o.fitted.wave[0] < 2000 * (1 + best.problem.forward.redshift) for o in best.problem.observations
+    )
+    if (
+        until
+        and in_fuv
+        and share > 0.15
+        and age > np.interp(np.log(metals), np.log(grid.metallicities), until)
+    ):
+        (found.flags if share > 0.5 else found.notes)[f"stars.{name}.fuv_lines"] = (
+            f"{name} gives {share:.0%} of the FUV light at an age for which the grid has no FUV lines of its "
+            "own, so its share, and the light-weighted age, are less certain than the errors say."
+        )
+    if (mass := result.get(f"stars.{name}.mass")) is not None and mass.median < STOCHASTIC_MASS:
+        grave = share > 0.5 and mass.median < STOCHASTIC_MASS / 10
+        (found.flags if grave else found.notes)[f"stars.{name}.stochastic"] = (
+            f"{name} has {mass.median:.0e} M☉, too few massive stars to fill the IMF: its age, mass and "
+            "feedback are less certain than the errors say."
+        )
+    return found
+
+
+def _bound_held(prior: Prior, value: float) -> float | None:
+    """The bound that `value` is piled against, if any. No dust, and no mass, are no bounds."""
+    low, high = prior.bounds
+    if prior.is_fixed:
+        return None
+    inner = (1.01 * low, high / 1.01) if prior.axis == "mass" else prior.quantile(ndtri([_PILED, 1 - _PILED]))
+    if prior.is_peaked or (prior.axis == "ebv" and prior.given is None):
+        inner = (low + 0.01 * (high - low), high - 0.01 * (high - low))
+    return high if value > inner[1] else low if low > 0 and value < inner[0] else None
+
+
+def _binds(best: BestFit, prior: Prior, bound: float) -> bool:
+    """False where the models end, or where another population takes over."""
+    if prior.axis in ("ebv", "mass"):
+        return True
+    library = best.likelihood.library
+    beyond = bound * (1.01 if bound == prior.bounds[1] else 0.99)
+    if prior.axis == "metallicity":
+        nodes = library.block_of[library.names.index(prior.owner)].grid.metallicities
+        return bool(nodes[0] < beyond < nodes[-1])
+    return beyond > 1 and not any(low <= beyond <= high for low, high in library.bounds[:, 0])
+
+
+def _about_data(best: BestFit, result: Result) -> Result:
+    problem, found = best.problem, Result()
     spectra = [observation.spectrum for observation in problem.observations]
     if lost := lost_wind_lines(spectra, problem.forward.redshift):
-        flags["stars.wind_lines"] = (
+        found.notes["stars.wind_lines"] = (
             f"Masked or not covered: {', '.join(lost)}. These wind lines carry the youngest age, "
             "which is less certain without them."
         )
-    for s, spectrum in enumerate(spectra):
-        key, scale, motion = f"stars.spectrum{s + 1}", best.solution.scales[0, s], best.kinematics[s]
-        if (misfit := np.mean(best.residuals[s] ** 2)) > _NO_FIT:
-            flags[f"{key}.no_fit"] = (
-                f"{spectrum.name}: the model does not fit it (χ² is {misfit:.0f} per bin), so no stellar "
-                "value can be trusted. Check the redshift, `frame`, the errors and the priors."
+    if max(pilot.score for pilot in problem.pilots) < CLEAR / 2:
+        (found.notes if problem.has_ultraviolet else found.flags)["stars.featureless"] = (
+            "No stellar feature stands out from the noise, so the ages rest on the colours and the priors."
+        )
+    for s, (spectrum, noise) in enumerate(zip(spectra, best.conditions.noise, strict=True)):
+        key, factor = f"stars.spectrum{s + 1}", noise.amplitudes[0]
+        scale, velocity, sigma = (
+            result[f"{key}.{name}"].median for name in ("flux_scale", "velocity", "broadening")
+        )
+        if noise.misfit > _POOR_FIT or (noise.terms.white and factor**2 > _POOR_WHITE_FIT):
+            size = (
+                f"χ² is {factor**2:.0f} per bin"
+                if noise.terms.white
+                else f"by {noise.misfit:.0%} of the flux"
             )
-        if variance_scale[s] > 2:
-            flags[f"{key}.noise"] = (
-                f"{spectrum.name}: the residuals are larger or more correlated than its errors allow, so the "
-                f"intervals use errors {np.sqrt(variance_scale[s]):.1f} times as large."
+            found.flags[f"{key}.no_fit"] = (
+                f"{spectrum.name}: the model does not fit it ({size}), so no stellar value can be trusted. "
+                "Check the redshift, `frame`, the errors and the priors."
             )
-        if abs(np.log(scale)) > 3 * best.likelihood.scale_width[s]:
-            flags[f"{key}.flux_scale"] = (
+        if factor > 1.4:
+            found.notes[f"{key}.noise"] = (
+                f"{spectrum.name}: it scatters more than its errors allow, so they were made "
+                f"{factor:.1f} times as large."
+            )
+        if stretches := noise.bad_stretches():
+            ranges = ", ".join(f"{low:.0f}–{high:.0f}" for low, high in stretches)
+            found.notes[f"{key}.bad_stretch"] = (
+                f"{spectrum.name}: no model follows it at observed {ranges} Å, which got little weight."
+            )
+        if abs(np.log(scale)) > 3 * (best.likelihood.parameters.scale_priors[s].width or np.inf):
+            found.flags[f"{key}.flux_scale"] = (
                 f"{spectrum.name} is {scale:.2f} times as bright as the other data imply. Check its aperture "
                 "and unit; the masses are those of the data that set the scale."
             )
-        if abs(motion.velocity) >= nuisance.MAX_VELOCITY / 2 or motion.variance >= nuisance.MAX_BROADENING**2:
-            flags[f"{key}.kinematics"] = (
-                f"{spectrum.name}: the stars lie at {motion.velocity:+.0f} km/s, broadened by "
-                f"{np.sqrt(motion.variance):.0f} km/s. Check the redshift, the frame and the resolution."
+        if abs(velocity) >= MAX_VELOCITY / 2 or sigma >= 0.9 * MAX_BROADENING:
+            found.notes[f"{key}.kinematics"] = (
+                f"{spectrum.name}: the stars lie at {velocity:+.0f} km/s, broadened by {sigma:.0f} km/s. "
+                "Check the redshift, the frame and the resolution."
             )
-    return flags
+    for row in result.tables.get("stars/photometry", ()):
+        if row["error_factor"] > 1:
+            label = re.sub(r"\W", "_", row["filter"])
+            found.flags[f"stars.photometry.{label}"] = (
+                f"{row['filter']} is {row['flux'] / row['model']:.2f} times as bright as the other data "
+                "imply, so it got little weight. Check its value and aperture, and "
+                "whether emission lines fall in it."
+            )
+    return found

@@ -1,20 +1,23 @@
 """The one forward model: from the grid's nodes to observed pixels.
 
-F(λ) = Σ_p M_p · S(age_p, Z_p; λ/(1+z)) · exp(−c·k·E_p) · μ / (4π D_L² (1+z)), with c = 0.4 ln 10.
+F(λ) = Σ_p M_p · S(age_p, Z_p; λ/(1+z)) · 10^(−0.4·k(λ)·E_p) · μ / (4π D_L² (1+z)).
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from astropy import units as u
 from scipy.sparse import csr_array
 
-from popsynth.core.attenuation import TAU_PER_MAG, dust_k
+from popsynth.core.attenuation import DustLaw
 from popsynth.core.distance import luminosity_distance, sphere_area
 from popsynth.core.errors import InputError
 from popsynth.core.resample import Edges, pixel_edges, resampling_operator
 from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import C_KMS, FWHM_PER_SIGMA, Array
+from popsynth.models.grid import Grid
+from popsynth.stars.dust import Curve
 from popsynth.stars.library import Library
 
 
@@ -59,6 +62,49 @@ def instrument_operator(
 
 
 @dataclass(frozen=True, eq=False)
+class Solutions:
+    """Best fits or samples, a row each."""
+
+    physical: Array  # [row, component, (age in Myr, Z, E(B−V))]
+    masses: Array  # [row, component]
+    scales: Array  # [row, spectrum]
+    shapes: Array  # [row, (slope, curvature)] of the dust curve; no columns if it is fixed
+    allowed: Array  # as `masses`, but for an absent one the most that the data would allow
+
+    def __getitem__(self, rows: Any) -> "Solutions":
+        return Solutions(*(part[rows] for part in vars(self).values()))
+
+    def joined(self, other: "Solutions") -> "Solutions":
+        """These rows, then the other's."""
+        return Solutions(*(np.concatenate([part, getattr(other, key)]) for key, part in vars(self).items()))
+
+
+@dataclass(frozen=True, eq=False)
+class Starlight:
+    """Parts of a model, each a flux density on its grid's own pixels, and the dust still to be applied."""
+
+    redshift: float
+    grids: list[Grid]
+    spectra: list[Array]
+    law: DustLaw
+    ebv: Array
+    shape: Array
+
+    def observe(self, spectrum: Spectrum, kinematics: Kinematics = AT_REST) -> Array:
+        """[part, pixel]: the flux density of each on the pixels of `spectrum`."""
+        operators = {
+            grid: instrument_operator(grid.wave, grid.fwhm, spectrum, self.redshift, kinematics)
+            for grid in set(self.grids)
+        }
+        rows = [
+            operators[grid][0] @ light[operators[grid][1]]
+            for grid, light in zip(self.grids, self.spectra, strict=True)
+        ]
+        depth = Curve.of(self.law, spectrum.wave / (1 + self.redshift))(self.shape)
+        return np.array(rows) * np.exp(-np.outer(self.ebv, depth))
+
+
+@dataclass(frozen=True, eq=False)
 class ForwardModel:
     """A library seen at one redshift and distance."""
 
@@ -66,9 +112,9 @@ class ForwardModel:
     redshift: float
     dilution: float
 
-    def optical_depth(self, wave: Array) -> Array:
-        """c·k at observed wavelengths: the optical depth per magnitude of E(B−V)."""
-        return TAU_PER_MAG * dust_k(self.library.model.attenuation, wave / (1 + self.redshift))
+    def curve(self, wave: Array) -> Curve:
+        """The dust curve at observed wavelengths."""
+        return Curve.of(self.library.model.law, wave / (1 + self.redshift))
 
     def templates(self, spectrum: Spectrum, kinematics: Kinematics = AT_REST) -> Array:
         """[pixel, template]: flux density per solar mass, without dust."""
@@ -77,42 +123,27 @@ class ForwardModel:
             operator, part = instrument_operator(
                 block.grid.wave, block.grid.fwhm, spectrum, self.redshift, kinematics
             )
-            columns.append((operator * self.dilution) @ self.library.luminosities(block, part))
+            light = operator.astype(np.float32) @ self.library.templates(block, part)
+            columns.append(np.multiply(light, block.per_mass * self.dilution, dtype=float))
         return columns[0] if len(columns) == 1 else np.hstack(columns)
 
-    def rest_spectra(self, physical: Array, masses: Array, owners: np.ndarray | None = None) -> "RestSpectra":
-        """Each population's light, given its components: see `Library.corners`."""
-        library = self.library
-        index, weight = library.corners(physical, owners)
-        owners = np.arange(library.count) if owners is None else owners
+    def fluxes(self, templates: Array, curve: Curve, rows: Solutions) -> Array:
+        """[row, pixel]: each solution's sum of `templates`, behind its dust."""
+        index, weight = self.library.corners(rows.physical)
+        light = np.einsum("rckp,rck->rcp", templates.T[index], weight * rows.masses[..., None])
+        return np.sum(light * np.exp(-rows.physical[..., 2:] * curve(rows.shapes)[..., None, :]), axis=1)
+
+    def starlight(self, solution: Solutions) -> Starlight:
+        """Each population's light, in the first row of `solution`."""
+        library, physical, masses = self.library, solution.physical[0], solution.masses[0]
+        index, weight = library.corners(physical)
         spectra, ebv = [], []
         for p, block in enumerate(library.block_of):
-            own = owners == p
+            own = library.owners == p
             age, metals = np.divmod(index[own].ravel() - block.offset, block.shape[1])
             nodes = (metals + block.metallicities.start, age + block.ages.start)
             light = block.grid.luminosities(nodes, library.model.covering_fraction, library.model.uv_scale)
             spectra.append(block.per_mass * self.dilution * (masses[own, None] * weight[own]).ravel() @ light)
             ebv.append(physical[own, 2][0])
-        return RestSpectra(self, spectra, np.array(ebv))
-
-
-@dataclass(frozen=True, eq=False)
-class RestSpectra:
-    """Each population's flux density on its grid's own pixels, and the reddening still to be applied."""
-
-    forward: ForwardModel
-    spectra: list[Array]
-    ebv: Array
-
-    def observe(self, spectrum: Spectrum, kinematics: Kinematics = AT_REST) -> Array:
-        """[population, pixel]: the flux density of each on the pixels of `spectrum`."""
-        library, redshift = self.forward.library, self.forward.redshift
-        operators = {
-            block: instrument_operator(block.grid.wave, block.grid.fwhm, spectrum, redshift, kinematics)
-            for block in library.blocks
-        }
-        rows = [
-            operators[block][0] @ light[operators[block][1]]
-            for block, light in zip(library.block_of, self.spectra, strict=True)
-        ]
-        return np.array(rows) * np.exp(-np.outer(self.ebv, self.forward.optical_depth(spectrum.wave)))
+        grids = [block.grid for block in library.block_of]
+        return Starlight(self.redshift, grids, spectra, library.model.law, np.array(ebv), solution.shapes[0])

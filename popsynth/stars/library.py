@@ -1,19 +1,26 @@
 """The grid nodes that a model's priors reach, and the map from its parameters to those templates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from popsynth.core.errors import InputError
 from popsynth.core.files import PathLike
+from popsynth.core.resample import pixel_edges, resampling_operator
 from popsynth.core.units import Array
 from popsynth.models import constant_rate_grid, load_grid
 from popsynth.models.grid import Grid, locate
 from popsynth.models.imf import mass_conversion
-from popsynth.stars.model import Population, StellarModel
+from popsynth.stars.model import MAX_EBV, UNITS, Population, StellarModel
+from popsynth.stars.prior import Prior
 
 AXES = ("age", "metallicity", "ebv")
 _YOUNGEST_DEFAULT = 1.0  # Myr: spectra hardly change before it
+OLD_FROM = 100.0  # Myr
+_OLD_ALREADY = 1000.0  # Myr: populations that reach this age stand for the old stars themselves
+_PUBLISHED_EBV = (0.0, 0.8)
+_FREE_STEP = 0.17  # dex: closer ages are nearly combinations of their neighbours
+_MOST_FREE_AGES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,71 +43,101 @@ class Block:
 class Library:
     """Lays a model out as arrays.
 
-    A parameter vector holds ln age, ln Z and E(B−V), once for each that is not tied; a fixed one has equal
-    bounds. `slots[population, axis]` indexes it. Masses are kept apart, and `mass_slots` indexes those.
+    A component is a burst or a constant rate; `owners` gives its population.
+    Old stars, if `old_until` (Myr) is given, are a last population. Each value that is not tied has a slot:
+    `slots[component, axis]` indexes `priors`, and `mass_slots[component]` indexes `mass_priors`.
     """
 
-    def __init__(self, model: StellarModel) -> None:
+    def __init__(self, model: StellarModel, old_until: float | None = None) -> None:
         self.model = model
-        populations = model.populations
+        self._means: dict[bytes, Array] = {}
+        self.populations = populations = list(model.populations)
+        self.names = [f"pop{p + 1}" for p in range(len(populations))]
+        bursts = [as_grid(model.grid if p.grid is None else p.grid) for p in populations]
+        priors = [
+            [self._prior(_source(populations, p, axis), axis, bursts) for axis in UNITS]
+            for p in range(len(populations))
+        ]
+        if old_until is not None:
+            self._add_old_stars(old_until, priors, bursts)
         self.count = len(populations)
-        bursts = [_as_grid(model.grid if p.grid is None else p.grid) for p in populations]
+        self.bounds = np.array([[prior.bounds for prior in row[:3]] for row in priors])  # Myr, Z and mag
+        self.population_priors = priors
         grids = [
             constant_rate_grid(grid) if p.history == "constant" else grid
             for p, grid in zip(populations, bursts, strict=True)
         ]
-        sources = np.array([[_source(populations, p, axis) for axis in AXES] for p in range(self.count)])
-        owners, slots = np.unique(3 * sources + np.arange(3), return_inverse=True)
-        self.slots = slots.reshape(self.count, 3)
-        self.bounds = np.array(  # [population, axis, low or high], in Myr, Z and mag
-            [
-                [
-                    _range(populations[source], axis, grids[source])
-                    for source, axis in zip(row, AXES, strict=True)
-                ]
-                for row in sources
-            ]
-        )
         self.blocks, self.block_of = _blocks(grids, bursts, self.bounds)
         self.size = sum(block.shape[0] * block.shape[1] for block in self.blocks)
 
-        limits = self.bounds.copy()
-        limits[:, :2] = np.log(limits[:, :2])
-        self.lower, self.upper = limits.reshape(-1, 2)[owners].T
-        mass_owners, self.mass_slots = np.unique(
-            [_source(populations, p, "mass") for p in range(self.count)], return_inverse=True
+        self.histories = [self._history(p, row[0]) for p, row in zip(populations, priors, strict=True)]
+        components = [
+            (p, row) for p in range(self.count) for row in _components(self.histories[p], priors[p])
+        ]
+        self.owners = np.array([p for p, _ in components])
+        # −1 and 1 for the younger and the older burst of an episode, and 0 for other components.
+        self.sides = np.zeros(self.owners.size)
+        for p in np.flatnonzero(np.array(self.histories) == "episode"):
+            self.sides[self.owners == p] = -1, 1
+        self.priors = list(dict.fromkeys(prior for _, row in components for prior in row[:3]))
+        self.mass_priors = list(dict.fromkeys(row[3] for _, row in components))
+        self.slots = np.array([[self.priors.index(prior) for prior in row[:3]] for _, row in components])
+        self.mass_slots = np.array([self.mass_priors.index(row[3]) for _, row in components])
+        self.mass_bounds = np.array([prior.bounds for prior in self.mass_priors])
+
+        # For the kernel: each component's first template and node counts, and the logarithms of its nodes.
+        blocks = [self.block_of[p] for p in self.owners]
+        self.layout = np.array([(block.offset, *block.shape) for block in blocks])
+        self.log_nodes = np.full((len(blocks), 2, self.layout[:, 1:].max()), np.inf)
+        for c, block in enumerate(blocks):
+            self.log_nodes[c, 0, : block.shape[0]] = np.log(block.grid.ages[block.ages])
+            self.log_nodes[c, 1, : block.shape[1]] = np.log(block.grid.metallicities[block.metallicities])
+
+    def _history(self, population: Population, age: Prior) -> str:
+        """An episode needs a range of ages to last over; the paper's populations are bursts."""
+        brief = age.is_fixed or age.is_peaked or self.model.as_published
+        return "burst" if population.history == "episode" and brief else population.history
+
+    def _prior(self, p: int, axis: str, grids: list[Grid]) -> Prior:
+        grid, given = grids[p], getattr(self.populations[p], axis)
+        whole = {
+            "age": (grid.ages[0], grid.ages[-1]),
+            "metallicity": (grid.metallicities[0], grid.metallicities[-1]),
+            "ebv": (0.0, MAX_EBV),
+            "mass": Population.mass,
+        }[axis]
+        if given is None and axis == "age":
+            given = (min(max(whole[0], _YOUNGEST_DEFAULT), whole[1]), whole[1])
+        elif given is None and axis == "ebv" and self.model.as_published:
+            given = _PUBLISHED_EBV
+        return Prior.of(f"pop{p + 1}", axis, given, whole)
+
+    def _add_old_stars(self, until: float, priors: list[list[Prior]], bursts: list[Grid]) -> None:
+        """One burst beyond the populations' ages, with the priors of the oldest on metallicity and dust."""
+        age, metals, ebv, _ = max(priors, key=lambda row: row[0].bounds[1])
+        grid = old_grid(bursts[0])
+        if grid is None or age.bounds[1] >= _OLD_ALREADY or until < 2 * max(age.bounds[1], OLD_FROM):
+            return
+        ages = (max(age.bounds[1], OLD_FROM), min(until, grid.ages[-1]))
+        reach = np.clip(metals.bounds if metals.given else (0, 1), *grid.metallicities[[0, -1]])
+        self.populations.append(Population(ages, history="burst", grid=grid))
+        self.names.append("old")
+        bursts.append(grid)
+        priors.append(
+            [
+                Prior("old", "age", ages, ages),
+                replace(metals, owner="old", bounds=tuple(reach.tolist())),
+                replace(ebv, owner="old"),
+                Prior("old", "mass", None, Population.mass),
+            ]
         )
-        self.mass_bounds = np.array([populations[p].mass or (0, np.inf) for p in mass_owners])
 
-        # For the kernel: each population's first template and node counts, and the logarithms of its nodes.
-        self.layout = np.array([(block.offset, *block.shape) for block in self.block_of])
-        self.log_nodes = np.full((self.count, 2, self.layout[:, 1:].max()), np.inf)
-        for p, block in enumerate(self.block_of):
-            self.log_nodes[p, 0, : block.shape[0]] = np.log(block.grid.ages[block.ages])
-            self.log_nodes[p, 1, : block.shape[1]] = np.log(block.grid.metallicities[block.metallicities])
-
-    def walls(self, slot: int) -> Array:
-        """The bounds of one parameter and the nodes between, where the model has its kinks."""
-        populations, axes = np.nonzero(self.slots == slot)
-        low, high = self.lower[slot], self.upper[slot]
-        nodes = np.unique(self.log_nodes[populations, axes]) if axes[0] < 2 else np.empty(0)
-        return np.r_[low, nodes[(nodes > low + 1e-7) & (nodes < high - 1e-7)], high]
-
-    def physical(self, x: Array) -> Array:
-        """[..., population, axis] in Myr, Z and mag."""
-        values = x[..., self.slots]
-        values[..., :2] = np.exp(values[..., :2])
-        return np.clip(values, self.bounds[..., 0], self.bounds[..., 1])
-
-    def corners(self, physical: Array, owners: np.ndarray | None = None) -> tuple[np.ndarray, Array]:
-        """The four templates around each component, and their weights: both [..., component, 4].
-
-        `owners` gives each component's population; by default they are the populations.
-        """
+    def corners(self, physical: Array) -> tuple[np.ndarray, Array]:
+        """The four templates around each component, and their weights: both [..., component, 4]."""
         index = np.empty((*physical.shape[:-1], 4), int)
         weight = np.empty(index.shape)
         for number, block in enumerate(self.block_of):
-            p = number if owners is None else owners == number
+            p = self.owners == number
             young, old, a = locate(block.grid.ages[block.ages], physical[..., p, 0], "age")
             poor, rich, z = locate(block.grid.metallicities[block.metallicities], physical[..., p, 1], "Z")
             nodes = [age * block.shape[1] + metals for age in (young, old) for metals in (poor, rich)]
@@ -108,34 +145,68 @@ class Library:
             weight[..., p, :] = np.stack([(1 - a) * (1 - z), (1 - a) * z, a * (1 - z), a * z], axis=-1)
         return index, weight
 
-    def luminosities(self, block: Block, pixels: slice, covering_fraction: float | None = None) -> Array:
-        """[grid pixel, template] of one block, in erg/s/Å per solar mass."""
-        covering = self.model.covering_fraction if covering_fraction is None else covering_fraction
-        cube = block.grid.luminosities(
-            (block.metallicities, block.ages, pixels), covering, self.model.uv_scale
-        )
-        columns = np.multiply(cube.T, block.per_mass, dtype=float, order="C")
-        return columns.reshape(len(columns), block.shape[0] * block.shape[1])
+    def luminosities(self, block: Block, pixels: slice) -> np.ndarray:
+        """[metallicity, age, grid pixel] of one block, in erg/s/Å per solar mass of its own IMF."""
+        nodes = (block.metallicities, block.ages, pixels)
+        return block.grid.luminosities(nodes, self.model.covering_fraction, self.model.uv_scale)
 
-    def interchangeable(self) -> list[list[int]]:
-        """Groups of populations that only their order tells apart."""
-        groups: dict[Population, list[int]] = {}
-        for p, population in enumerate(self.model.populations):
-            shared = [np.sum(self.slots == slot) for slot in self.slots[p]]
-            shared.append(np.sum(self.mass_slots == self.mass_slots[p]))
-            if set(shared) == {1}:
-                groups.setdefault(population, []).append(p)
-        return [group for group in groups.values() if len(group) > 1]
+    def templates(self, block: Block, pixels: slice) -> Array:
+        """The same as [grid pixel, template]."""
+        cube = self.luminosities(block, pixels)
+        return cube.T.reshape(cube.shape[2], block.shape[0] * block.shape[1])
+
+    def window_means(self, windows: Array) -> Array:
+        """[window, template]: mean luminosity densities in rest windows; NaN where a grid lacks them."""
+        if (key := windows.tobytes()) not in self._means:
+            columns = []
+            for block in self.blocks:
+                operator = resampling_operator(pixel_edges(block.grid.wave), (windows[:, 0], windows[:, 1]))
+                means = np.full((len(windows), *block.shape), np.nan)
+                for mean, first, last in zip(means, operator.indptr, operator.indptr[1:], strict=False):
+                    if (weights := operator.data[first:last]).sum() > 0.99:
+                        pixels = slice(operator.indices[first], operator.indices[last - 1] + 1)
+                        mean[:] = (self.luminosities(block, pixels) @ weights.astype(np.float32)).T
+                columns.append(block.per_mass * means.reshape(len(windows), -1))
+            self._means[key] = np.hstack(columns)
+        return self._means[key]
+
+    def interchangeable(self) -> list[np.ndarray]:
+        """Groups of populations that only their order tells apart, as [population, component]."""
+        groups: dict[Population, list[np.ndarray]] = {}
+        for p, priors in enumerate(self.population_priors):
+            if sum(prior in row for prior in priors for row in self.population_priors) == len(priors):
+                groups.setdefault(self.populations[p], []).append(np.flatnonzero(self.owners == p))
+        return [np.array(group) for group in groups.values() if len(group) > 1]
 
 
-def _as_grid(grid: Grid | PathLike) -> Grid:
+def as_grid(grid: Grid | PathLike) -> Grid:
+    """A grid of spectra, from its name or its file."""
     loaded = grid if isinstance(grid, Grid) else load_grid(grid)
     if loaded.meta.get("bands"):
         raise InputError(f"the grid {loaded.name!r} holds magnitudes, not spectra. Use it for [clusters].")
     return loaded
 
 
-def _source(populations: tuple[Population, ...], p: int, name: str) -> int:
+def old_grid(grid: Grid) -> Grid | None:
+    """Where old stars come from: `grid` if it has them, or else `padova` if masses convert to its IMF."""
+    if grid.ages[-1] >= 10_000:
+        return grid
+    return load_grid("padova") if grid.meta.get("imf", {}).get("slopes") else None
+
+
+def _components(history: str, priors: list[Prior]) -> list[list[Prior]]:
+    """An episode is two bursts, and a free history one at each step of log age. They share Z and a screen."""
+    if history != "free":
+        return [priors] * (2 if history == "episode" else 1)
+    age, metals, ebv, mass = priors
+    count = int(np.clip(np.ceil(np.log10(age.bounds[1] / age.bounds[0]) / _FREE_STEP), 1, _MOST_FREE_AGES))
+    return [
+        [replace(age, bounds=(t, t)), metals, ebv, replace(mass, owner=f"{mass.owner} at {t}")]
+        for t in np.geomspace(*age.bounds, 2 * count + 1)[1::2].tolist()
+    ]
+
+
+def _source(populations: list[Population], p: int, name: str) -> int:
     """The population whose parameter this one uses."""
     tie = getattr(populations[p], name)
     if not isinstance(tie, str):
@@ -144,15 +215,6 @@ def _source(populations: tuple[Population, ...], p: int, name: str) -> int:
     if tie not in earlier:
         raise InputError(f'pop{p + 1}: {name} is {tie!r}. Tie it to an earlier population, such as "pop1".')
     return _source(populations, earlier.index(tie), name)
-
-
-def _range(population: Population, axis: str, grid: Grid) -> tuple[float, float]:
-    whole = {
-        "age": (min(max(grid.ages[0], _YOUNGEST_DEFAULT), grid.ages[-1]), grid.ages[-1]),
-        "metallicity": (grid.metallicities[0], grid.metallicities[-1]),
-        "ebv": Population.ebv,
-    }
-    return getattr(population, axis) or whole[axis]
 
 
 def _blocks(grids: list[Grid], bursts: list[Grid], bounds: Array) -> tuple[list[Block], list[Block]]:

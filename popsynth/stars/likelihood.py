@@ -1,221 +1,207 @@
-"""The χ² of any number of candidates, with the masses solved exactly."""
+"""The whitened model of any number of candidates, without touching a pixel.
+
+Over one spectrum, a dust factor is a sum of a few smooth functions, weighted by its values at their nodes.
+Each template times each function is whitened once, and projected on the few dozen directions that models
+span. A candidate is then a short sum of rows of that table.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from popsynth.core.errors import InputError
+from popsynth.core.jit import kernel
 from popsynth.core.units import Array
-from popsynth.stars.forward import ForwardModel, Kinematics
-from popsynth.stars.gram import DustNodes, Tables, fill_grams
-from popsynth.stars.masses import solve_masses
-from popsynth.stars.observations import Observation
+from popsynth.stars.dust import Curve
+from popsynth.stars.forward import ForwardModel, Solutions
+from popsynth.stars.noise import Noise
+from popsynth.stars.parameters import Parameters
 from popsynth.stars.photometry import BandData
 
-SCALE_PRIOR_DEGREES = 3  # of Student's t: its tails let a grossly wrong aperture be fitted, not fought
-MAX_TABLE_BYTES = 1e9
-_CHI2_ACCURACY = 0.01  # a bound on the error of the dust series; the true error is at least 30 times less
-_SCALE_RANGE = np.log(10)
-_FREE_SCALE_RANGE = np.log(300)  # around a first guess, for a normalised spectrum
-_BATCH = 1024  # candidates at a time, so that their Gram matrices stay in the cache
+_EBV_RANGE = 0.4  # about the first fit's, over which the dust factor is good to its tolerance
+# σ: a direction in which typical templates differ by less is dropped. The second is for white noise.
+_NEGLIGIBLE = (0.12, 0.04)
+_SKETCH = 96  # random models that find the directions; doubled while they need most of them
+_DEEPEST = 30.0  # optical depths from the reference: beyond it, single precision would overflow
+_LANES = 8  # directions are kept in multiples of this, which the processor adds at once
 
 
 @dataclass(frozen=True, eq=False)
-class Solutions:
-    """Best fits or samples, a row each. A component is a population, or one node of a free mix."""
+class Segment:
+    """A spectrum or a band. `table` [template, node, direction] and `data` [direction] are whitened."""
 
-    physical: Array  # [row, component, (age in Myr, Z, E(B−V))]
-    masses: Array  # [row, component]
-    scales: Array  # [row, spectrum]
-    owners: np.ndarray  # each component's population
+    table: Array
+    data: Array
+    nodes: Curve
+    reference: Array  # the optical depth at the nodes that the table already holds
+    is_limit: bool = False
 
-    def joined(self, other: "Solutions") -> "Solutions":
-        """These rows, then the other's."""
-        physical, masses, scales = (
-            np.concatenate([getattr(self, k), getattr(other, k)]) for k in ("physical", "masses", "scales")
+
+def spectrum_segment(forward: ForwardModel, templates: Array, noise: Noise, reference: Array) -> Segment:
+    """`templates` [bin, template] are on all bins; `reference` is E(B−V), then any shape of the curve."""
+    templates = templates[noise.terms.used]
+    curve, flux = forward.curve(noise.terms.observation.fitted.wave), noise.terms.flux
+    nodes, functions, depth = _dust_functions(forward, curve, reference)
+    rng, count = np.random.default_rng(0), _SKETCH
+    # Each template is brought to a level of 1, and the flux unit goes into the functions.
+    levels = functions.sum() / (functions.sum(axis=1) @ templates)
+    scale = noise.model.sum() / functions.sum()
+    unit = (templates * levels).astype(np.float32)
+    while True:
+        dust = np.exp(np.outer(nodes.depth - nodes.depth.mean(), rng.uniform(-0.2, 0.2, count)))
+        models = unit @ rng.standard_normal((levels.size, count), np.float32) * (functions @ dust)
+        # With the data among the directions, χ² errs only by the square of what a model loses.
+        whitened = noise.covariance.whiten(
+            np.column_stack([flux, models * (scale / np.sqrt(count * levels.size))])
         )
-        return Solutions(physical, masses, scales, self.owners)
+        data, length = whitened[:, 0], np.linalg.norm(whitened[:, 0])
+        models = whitened[:, 1:] - np.outer(data / length, data / length @ whitened[:, 1:])
+        squares, axes = np.linalg.eigh(models.T @ models)
+        rank = int(np.sum(squares > max(_NEGLIGIBLE[noise.terms.white] ** 2, 1e-13 * squares[-1])))
+        if rank < 0.75 * count:
+            break
+        count *= 2
+    kept = min(rank + (-rank - 1) % _LANES, int(np.sum(squares > 1e-13 * squares[-1])))
+    kept_axes = (axes / np.sqrt(np.abs(squares) + 1e-300))[:, count - kept :]
+    duals = noise.covariance.dual(np.column_stack([data / length, models @ kept_axes]))
+    probes = np.einsum("bn,bd->bnd", scale * functions, duals).astype(np.float32).reshape(flux.size, -1)
+    table = unit.T @ probes / (scale * levels[:, None])
+    return Segment(table.reshape(len(table), -1, kept + 1), np.r_[length, np.zeros(kept)], nodes, depth)
+
+
+def band_segment(forward: ForwardModel, band: BandData, reference: Array) -> Segment:
+    """As `spectrum_segment`."""
+    nodes, functions, depth = _dust_functions(forward, band.curve, reference)
+    table = (band.templates.T @ functions / band.error)[..., None]
+    return Segment(table, np.array([band.flux / band.error]), nodes, depth, band.is_limit)
+
+
+def _dust_functions(forward: ForwardModel, curve: Curve, reference: Array) -> tuple[Curve, Array, Array]:
+    """The nodes, the functions [wavelength, node] with the reference dust in them, and its depth at nodes."""
+    model, bounds = forward.library.model, forward.library.bounds[:, 2]
+    reach = np.abs(bounds - reference[0]).max()
+    if model.as_published:  # white noise leaves no slack
+        nodes, functions = curve.interpolation(reach, 2e-5, 1)
+    else:
+        nodes, functions = curve.interpolation(min(reach, _EBV_RANGE), 5e-3, 4 if model.fits_curve else 1)
+    ebv, shape = reference[0], reference[1:]
+    return nodes, functions * np.exp(-ebv * curve(shape))[:, None], ebv * nodes(shape)
 
 
 class Likelihood:
-    """The data and templates of one fit. A candidate is the library's parameters, then each ln flux scale."""
+    """The segments of one fit, spectra first, side by side. χ² is |data − Σ mass · vector|²."""
 
-    def __init__(
-        self,
-        forward: ForwardModel,
-        observations: Sequence[Observation],
-        bands: Sequence[BandData],
-        kinematics: Sequence[Kinematics],
-    ) -> None:
-        self.library = library = forward.library
-        self.spectra = len(observations)
-        self._bands = bands
-        self.is_limit = np.array([False] * self.spectra + [band.is_limit for band in bands])
-        used = [observation.spectrum.select(observation.used) for observation in observations]
-        self._templates = [
-            forward.templates(spectrum, motion) / spectrum.error[:, None]
-            for spectrum, motion in zip(used, kinematics, strict=True)
-        ]
-        # One whitened vector per segment.
-        self.data = [s.flux / s.error for s in used] + [np.array([band.flux / band.error]) for band in bands]
+    def __init__(self, parameters: Parameters, segments: Sequence[Segment]) -> None:
+        self.parameters, self.library, self.segments = parameters, parameters.library, segments
+        self.data = np.concatenate([segment.data for segment in segments])
+        self.is_limit = np.concatenate([np.full(s.data.size, s.is_limit) for s in segments])
+        self._table = np.hstack([s.table.reshape(len(s.table), -1) for s in segments], dtype=np.float32)
+        self._shapes = np.array([segment.table.shape[1:] for segment in segments], np.uint64)
+        self._nodes = Curve(*np.hstack([(s.nodes.wave, s.nodes.depth) for s in segments]))
+        self._reference = np.concatenate([segment.reference for segment in segments])
+        owners = np.repeat(np.arange(len(segments)), [segment.reference.size for segment in segments])
+        self._scaled = 1.0 * (np.arange(len(parameters.scale_priors))[:, None] == owners)
+        self._screens, screen_of = np.unique(self.library.slots[:, 2], return_inverse=True)
+        self._layout = np.column_stack([self.library.layout, self.library.mass_slots, screen_of])
 
-        max_ebv = 2 * library.bounds[:, 2, 1].max()
-        depths = [forward.optical_depth(spectrum.wave) for spectrum in used] + [band.depth for band in bands]
-        self._dust = [
-            DustNodes(depth, max_ebv, _CHI2_ACCURACY / max(float(vector @ vector), 1e3))
-            for depth, vector in zip(depths, self.data, strict=True)
-        ]
-        starts = np.cumsum([0] + [dust.nodes.size for dust in self._dust])
-        if 4 * library.size**2 * starts[self.spectra] > MAX_TABLE_BYTES:
-            raise InputError(
-                f"{library.size} templates for {self.spectra} spectra need over "
-                f"{MAX_TABLE_BYTES / 1e9:g} GB. Narrow the ranges of age, metallicity or ebv."
-            )
-        products = [dust.products(t) for dust, t in zip(self._dust, self._templates, strict=False)]
-        self._band_tables = [
-            dust.projections(band.templates, np.full((1, band.depth.size), 1 / band.error))
-            for dust, band in zip(self._dust[self.spectra :], bands, strict=True)
-        ]
-        empty = np.empty((0, 0, 0))
-        nodes = np.concatenate([dust.nodes for dust in self._dust])
-        self.tables = Tables(nodes, starts, np.hstack(products), empty, empty, empty, empty)
-        self._set_scales([spectrum.normalised for spectrum in used])
-        self.set_data([vector[None] for vector in self.data])
-
-    def _set_scales(self, normalised: list[bool]) -> None:
-        """Photometry sets the flux scale, or else the first calibrated spectrum."""
-        width = self.library.model.flux_scale_error
-        detected = [band for band in self._bands if not band.is_limit]
-        levels = [vector.sum() / t.sum() for vector, t in zip(self.data, self._templates, strict=False)]
-        reference = None if detected and any(normalised) == all(normalised) else int(np.argmin(normalised))
-        level = levels[reference] if reference is not None else detected[0].flux / detected[0].templates.sum()
-        guess = np.where(normalised, np.log(np.abs(np.array(levels) / level)), 0.0)
-        reach = np.where(normalised, _FREE_SCALE_RANGE, _SCALE_RANGE if width else 0.0)
-        if reference is not None and not detected:
-            reach[reference] = 0.0
-        self.scale_width = np.where(normalised, np.inf, width or np.inf)
-        self.lower, self.upper = (
-            np.r_[self.library.lower, guess - reach],
-            np.r_[self.library.upper, guess + reach],
-        )
-        self.scales = slice(self.library.lower.size, None)
-
-    def set_data(
-        self,
-        realisations: Sequence[Array],
-        variance_scale: Array | None = None,
-        nuisance: Sequence[Array] = (),
-        scale_centres: Array | None = None,
-    ) -> None:
-        """Fit `realisations`: whitened [realisation, pixel] per segment, with each variance scaled.
-
-        `nuisance` holds whitened vectors [vector, pixel] per spectrum. Each joins the model with a standard
-        normal coefficient, and is marginalised (Woodbury's identity).
-        """
-        tables = self.tables
-        weights = np.ones(len(self.data)) if variance_scale is None else 1 / variance_scale
-        depth = max([1, *map(len, nuisance)])
-        probes, signs = (
-            np.zeros((depth, self.library.size, tables.nodes.size)),
-            np.zeros((weights.size, depth)),
-        )
-        data, squares = [], []
-        for s, vectors in enumerate(realisations):
-            own, weighted = slice(*tables.starts[s : s + 2]), weights[s] * vectors
-            if s >= self.spectra:
-                probes[:1, :, own], signs[s, 0] = self._band_tables[s - self.spectra], weights[s]
-                data.append(weighted[:, :, None] * self._band_tables[s - self.spectra])
-            else:
-                if nuisance and (count := len(nuisance[s])):
-                    precision = np.eye(count) + weights[s] * nuisance[s] @ nuisance[s].T
-                    basis = np.linalg.solve(np.linalg.cholesky(precision), weights[s] * nuisance[s])
-                    probes[:count, :, own] = self._dust[s].projections(self._templates[s], basis)
-                    signs[s, :count] = -1
-                    weighted = weighted - (vectors @ basis.T) @ basis
-                data.append(self._dust[s].projections(self._templates[s], weighted))
-            squares.append(np.sum(weighted * vectors, axis=1))
-        self.squares = np.column_stack(squares)  # [realisation, segment]
-        self.scale_centres = (
-            np.zeros((len(self.squares), self.spectra)) if scale_centres is None else scale_centres
-        )
-        self.tables = replace(
-            tables, probes=probes, signs=signs, data=np.concatenate(data, axis=2), weights=weights
-        )
-
-    def grams(self, x: Array, realisation: np.ndarray, derivatives: bool) -> tuple[Array, Array]:
-        """Gram matrices and projections per candidate and segment: see `fill_grams`."""
-        library, tables = self.library, self.tables
-        dust = np.exp(np.multiply(x[:, library.slots[:, 2], None], -tables.nodes, order="C"))
-        shape = len(x), len(self.data), library.count * (4 if derivatives else 1)
-        gram, projection = np.empty((*shape, shape[2])), np.empty(shape)
-        fill_grams(
-            x,
-            library.slots,
-            library.layout,
+    def vectors(self, values: Array, present: np.ndarray) -> np.ndarray:
+        """[row, mass, direction] per solar mass, for `Parameters.values`; zero where not `present`."""
+        library, parameters = self.library, self.parameters
+        ages, shares = parameters.components(values)
+        depth = np.atleast_2d(self._nodes(values[:, parameters.shapes])).T
+        scales = self._scaled.T @ values.T[parameters.scales] + self._reference[:, None]
+        dust = (scales - values.T[self._screens, None] * depth).astype(np.float32, order="C")
+        np.exp(dust.clip(-_DEEPEST, _DEEPEST, out=dust), out=dust)
+        vectors = np.zeros((*present.shape, self.data.size), np.float32)
+        positions = np.array([ages.T, values.T[library.slots[:, 1]], shares.T])
+        _sum_rows(
+            positions,
+            self._layout,
             library.log_nodes,
-            tables.nodes,
             dust,
-            realisation,
-            tables.starts,
-            tables.products,
-            tables.probes,
-            tables.signs,
-            tables.data,
-            tables.weights,
-            gram,
-            projection,
+            self._table,
+            self._shapes,
+            np.ascontiguousarray(present),
+            vectors,
         )
-        return gram, projection
+        return vectors
 
-    def overlaps(self, spectrum: int, vectors: Array, solutions: Solutions) -> Array:
-        """[solution, vector]: the products of whitened `vectors` with each solution's whitened model."""
-        dust = self._dust[spectrum]
-        index, weight = self.library.corners(solutions.physical, solutions.owners)
-        light = solutions.masses[..., None] * np.exp(-solutions.physical[..., 2:] * dust.nodes)
-        tables = dust.projections(self._templates[spectrum], vectors)
-        products = [np.einsum("ncjm,ncj,ncm->n", table[index], weight, light) for table in tables]
-        return solutions.scales[:, spectrum, None] * np.reshape(products, (len(vectors), len(index))).T
+    def solutions(self, values: Array, masses: Array) -> tuple[Solutions, Array]:
+        """In physical units, and their χ². An absent mass is allowed 2σ, in place of others' light."""
+        vectors = self.vectors(values, np.ones(masses.shape, bool)).astype(float)
+        models = np.einsum("nm,nmd->nd", masses, vectors)
+        residuals = np.where(self.is_limit, np.maximum(models - self.data, 0), models - self.data)
+        alike = np.einsum("nmd,nd->nm", vectors, models) ** 2 / (
+            np.einsum("nd,nd->n", models, models)[:, None] + 1e-300
+        )
+        precision = np.maximum(np.einsum("nmd,nmd->nm", vectors, vectors) - alike, 1e-300)
+        allowed = np.where(
+            masses > 0, masses, np.minimum(2 / np.sqrt(precision), self.library.mass_bounds[:, 1])
+        )
+        return self.parameters.solutions(values, masses, allowed), np.einsum("nd,nd->n", residuals, residuals)
 
-    def solutions(self, x: Array, masses: Array) -> Solutions:
-        """Candidates in physical units. Populations that only their order tells apart go youngest first."""
-        physical, masses = self.library.physical(x), masses.copy()
-        for group in self.library.interchangeable():
-            order = np.arange(len(x))[:, None], np.array(group)[np.argsort(physical[:, group, 0], axis=1)]
-            physical[:, group], masses[:, group] = physical[order], masses[order]
-        return Solutions(physical, masses, np.exp(x[:, self.scales]), np.arange(self.library.count))
 
-    def scale_penalty(self, offset: Array) -> tuple[Array, Array]:
-        """−2 ln prior of each ln flux scale, and the weight of its Gauss–Newton step."""
-        spread = SCALE_PRIOR_DEGREES * self.scale_width**2
-        power = SCALE_PRIOR_DEGREES + 1
-        return power * np.log1p(offset**2 / spread), power / (spread + offset**2)
+@kernel
+def _sum_rows(
+    positions: Array,
+    layout: np.ndarray,
+    log_nodes: Array,
+    dust: Array,
+    table: Array,
+    shapes: np.ndarray,
+    present: np.ndarray,
+    vectors: Array,
+) -> None:
+    """Interpolate each component's row of the table, and weigh its nodes by `dust` [screen, node, row].
 
-    def evaluate(
-        self, x: Array, realisation: np.ndarray, mass_bounds: Array | None = None
-    ) -> tuple[Array, Array, Array, Array]:
-        """Cost, gradient and curvature as `minimise` takes them, and the masses [candidate, population].
-
-        The cost is χ² plus the flux scales' prior. `mass_bounds` is [candidate, mass, low or high].
-        """
-        library, (count, size) = self.library, x.shape
-        if mass_bounds is None:
-            mass_bounds = np.repeat(library.mass_bounds[None], count, axis=0)
-        cost, gradient, curvature = np.empty(count), np.empty((count, size)), np.empty((count, size, size))
-        masses = np.empty(mass_bounds.shape[:2])
-        for part in (slice(start, start + _BATCH) for start in range(0, count, _BATCH)):
-            solve_masses(
-                *self.grams(x[part], realisation[part], derivatives=True),
-                self.squares[realisation[part]],
-                np.exp(x[part, self.scales]),
-                self.is_limit,
-                library.slots,
-                library.mass_slots,
-                mass_bounds[part],
-                *(output[part] for output in (cost, gradient, curvature, masses)),
+    `positions` holds the ln age, the ln Z and the share of its mass, each [component, row].
+    """
+    mixed = np.zeros(table.shape[1], np.float32)
+    for row in range(len(vectors)):
+        for c in range(len(layout)):
+            first, ages, metals, mass, screen = (
+                layout[c, 0],
+                layout[c, 1],
+                layout[c, 2],
+                layout[c, 3],
+                layout[c, 4],
             )
-        offset = x[:, self.scales] - self.scale_centres[realisation]
-        penalty, weight = self.scale_penalty(offset)
-        gradient[:, self.scales] += weight * offset
-        curvature.reshape(count, -1)[:, self.scales.start * (size + 1) :: size + 1] += weight
-        return cost + penalty.sum(axis=1), gradient, curvature, masses[:, library.mass_slots]
+            if not present[row, mass]:
+                continue
+            young, old, a = _cell(log_nodes[c, 0], ages, positions[0, c, row])
+            poor, rich, z = _cell(log_nodes[c, 1], metals, positions[1, c, row])
+            young, old, share = first + young * metals, first + old * metals, positions[2, c, row]
+            w0, w1 = np.float32(share * (1 - a) * (1 - z)), np.float32(share * (1 - a) * z)
+            w2, w3 = np.float32(share * a * (1 - z)), np.float32(share * a * z)
+            for j in range(mixed.size):
+                mixed[j] += (
+                    w0 * table[young + poor, j]
+                    + w1 * table[young + rich, j]
+                    + w2 * table[old + poor, j]
+                    + w3 * table[old + rich, j]
+                )
+            if c + 1 < len(layout) and layout[c + 1, 3] == mass and layout[c + 1, 4] == screen:
+                continue  # the next component is behind the same dust
+            node = start = source = np.uint64(
+                0
+            )  # unsigned indices need no test for wrapping, so loops vectorise
+            for segment in range(len(shapes)):
+                directions = shapes[segment, 1]
+                for _ in range(shapes[segment, 0]):
+                    factor = dust[screen, node, row]
+                    for d in range(directions):
+                        vectors[row, mass, start + d] += factor * mixed[source + d]
+                    node, source = node + np.uint64(1), source + directions
+                start += directions
+            mixed[:] = 0
+
+
+@kernel
+def _cell(nodes: Array, count: int, value: float) -> tuple[int, int, float]:
+    """The nodes below and above `value`, and the weight of the upper one."""
+    below, above = 0, count - 1
+    while above - below > 1:
+        middle = (below + above) >> 1
+        is_above = nodes[middle] <= value
+        below, above = (middle if is_above else below), (above if is_above else middle)
+    return below, above, (value - nodes[below]) / (nodes[above] - nodes[below]) if above > below else 0.0

@@ -10,8 +10,8 @@ from popsynth.core.spectrum import Spectrum
 from popsynth.spectra.lya import fit_lya, rectify
 from popsynth.spectra.lya_fit import LyaOptions, lya_spectrum
 from popsynth.spectra.masks import MaskOptions, in_ranges
+from popsynth.stars.continuum import stellar_continuum
 from popsynth.stars.fit import fit_stars
-from popsynth.stars.summary import stellar_continuum
 
 # Rest Å hidden from the stars, or an old population's own Lyα could stand in for the gas: at first all of
 # the wings, and once they are divided out, only from C III to N V.

@@ -1,4 +1,6 @@
-"""Masses enter linearly, so each candidate's are solved exactly and projected out (Kaufman 1975)."""
+"""Masses enter linearly, so each candidate's are solved for, or integrated over, exactly."""
+
+import math
 
 import numpy as np
 
@@ -52,91 +54,120 @@ def _bounded_least_squares(normal: Array, bounds: Array, mass: Array, free: np.n
 
 
 @kernel
-def solve_masses(
-    gram: Array,
-    projection: Array,
-    squares: Array,
-    scales: Array,
-    is_limit: np.ndarray,
-    slots: np.ndarray,
-    mass_slots: np.ndarray,
-    bounds: Array,
-    cost: Array,
-    gradient: Array,
-    curvature: Array,
-    masses: Array,
-) -> None:
-    """From the output of `fill_grams` with derivatives, to χ² and its normal equations at the best masses.
+def _normal_equations(vectors: Array, data: Array, counted: Array, normal: Array) -> None:
+    """[mass, mass + 1]: the vectors' products with each other and the data, in the `counted` directions."""
+    n = len(vectors)
+    for i in range(n):
+        total = 0.0
+        for d in range(data.size):
+            total += counted[d] * data[d] * vectors[i, d]
+        normal[i, n] = total
+        for j in range(i + 1):
+            total = 0.0
+            for d in range(data.size):
+                total += counted[d] * vectors[i, d] * vectors[j, d]
+            normal[i, j] = normal[j, i] = total
 
-    An upper limit counts as a measurement while the model lies above it, and is otherwise left out.
+
+@kernel
+def best_masses(
+    vectors: Array,
+    data: Array,
+    is_limit: np.ndarray,
+    bounds: Array,
+    peaks: Array,
+    masses: Array,
+    residuals: Array,
+) -> None:
+    """Fill `masses` [row, mass] and `residuals` [row, direction + mass]; `data` and `bounds` are per row.
+
+    `peaks` [mass, 2] is the centre and the inverse width of a normal prior. An upper limit counts as a
+    measurement while the model lies above it, and is otherwise left out.
     """
-    count, n, size = slots.shape[0], masses.shape[1], gradient.shape[1]
+    n, size = vectors.shape[1:]
     normal, work, free = np.empty((n, n + 1)), np.empty((n, n + 1)), np.empty(n, np.bool_)
-    full, pull = np.empty((n + size, n + size)), np.empty(n + size)
-    counted = np.empty(is_limit.size, np.bool_)
-    target, factor = np.empty(4 * count, np.int64), np.empty(4 * count)
-    for i in range(4 * count):
-        target[i] = n + slots[i >> 2, (i & 3) - 1] if i & 3 else mass_slots[i >> 2]
-    for row in range(cost.size):
-        mass = masses[row]
-        for s in range(counted.size):
-            counted[s] = not is_limit[s]
+    counted, limits = np.empty(size), np.flatnonzero(is_limit)
+    for row in range(len(vectors)):
+        counted[:] = 1.0
+        for limit in limits:
+            counted[limit] = 0.0
         for _ in range(8):
-            normal.fill(0.0)
-            for s in range(counted.size):
-                a = (scales[row, s] if s < scales.shape[1] else 1.0) * counted[s]
-                for p in range(count):
-                    normal[mass_slots[p], n] += a * projection[row, s, 4 * p]
-                    for q in range(count):
-                        normal[mass_slots[p], mass_slots[q]] += a * a * gram[row, s, 4 * p, 4 * q]
-            _bounded_least_squares(normal, bounds[row], mass, free, work)
+            _normal_equations(vectors[row], data[row], counted, normal)
+            for i in range(n):
+                normal[i, i] += peaks[i, 1] ** 2
+                normal[i, n] += peaks[i, 0] * peaks[i, 1] ** 2
+            _bounded_least_squares(normal, bounds[row], masses[row], free, work)
+            for d in range(size):
+                residuals[row, d] = -data[row, d]
+            for i in range(n):
+                mass = masses[row, i]
+                residuals[row, size + i] = (mass - peaks[i, 0]) * peaks[i, 1]
+                for d in range(size):
+                    residuals[row, d] += mass * vectors[row, i, d]
             settled = True
-            for s in range(counted.size):
-                if is_limit[s]:
-                    excess = -squares[row, s]
-                    for p in range(count):
-                        excess += mass[mass_slots[p]] * projection[row, s, 4 * p]
-                    settled &= counted[s] == (excess > 0)
-                    counted[s] = excess > 0
+            for limit in limits:
+                settled &= counted[limit] == (residuals[row, limit] > 0)
+                counted[limit], residuals[row, limit] = (
+                    residuals[row, limit] > 0,
+                    max(residuals[row, limit], 0.0),
+                )
             if settled:
                 break
 
-        full.fill(0.0)
-        pull.fill(0.0)
-        cost[row] = 0.0
-        for s in range(counted.size):
-            if not counted[s]:
-                continue
-            a, own = 1.0, -1
-            if s < scales.shape[1]:
-                a, own = scales[row, s], n + size - scales.shape[1] + s
-            for i in range(4 * count):
-                factor[i] = a * mass[mass_slots[i >> 2]] if i & 3 else a
-            model_model = model_data = 0.0
-            for i in range(4 * count):
-                with_model = 0.0
-                for p in range(count):
-                    with_model += a * mass[mass_slots[p]] * gram[row, s, i, 4 * p]
-                pull[target[i]] += factor[i] * (with_model - projection[row, s, i])
-                for j in range(4 * count):
-                    full[target[i], target[j]] += factor[i] * factor[j] * gram[row, s, i, j]
-                if own >= 0:
-                    full[own, target[i]] += factor[i] * with_model
-                    full[target[i], own] += factor[i] * with_model
-                if not i & 3:
-                    model_model += a * mass[target[i]] * with_model
-                    model_data += a * mass[target[i]] * projection[row, s, i]
-            cost[row] += squares[row, s] - 2 * model_data + model_model
-            if own >= 0:
-                full[own, own] += model_model
-                pull[own] += model_model - model_data
+
+@kernel
+def integrate_masses(
+    vectors: Array,
+    data: Array,
+    is_limit: np.ndarray,
+    light: Array,
+    fixed: Array,
+    looseness: float,
+    noise: Array,
+    density: Array,
+    masses: Array,
+) -> None:
+    """Fill `density` with ln ∫ exp(−χ²/2)·N(M; y, looseness·y) dM, and `masses` [mass, row] with a draw.
+
+    A level y is `fixed`, or else the mass whose vector is `light` [mass, row] times as long as the data.
+    Upper limits weigh the draw. `noise` is standard normal.
+    """
+    n = fixed.size
+    normal, pull, level, width = np.empty((n, n + 1)), np.empty(n), np.empty(n), np.empty(n)
+    counted, limits = 1.0 - is_limit, np.flatnonzero(is_limit)
+    squares = np.sum(counted * data**2)
+    for row in range(density.size):
+        _normal_equations(vectors[row], data, counted, normal)
         for i in range(n):
-            if free[i]:
-                for j in range(i + 1, n + size):
-                    ratio = full[j, i] / full[i, i]
-                    for k in range(i + 1, n + size):
-                        full[j, k] -= ratio * full[i, k]
-        for i in range(size):
-            gradient[row, i] = pull[n + i]
-            for j in range(size):
-                curvature[row, i, j] = full[n + i, n + j]
+            level[i] = light[i, row] * math.sqrt(squares / normal[i, i]) if light[i, row] else fixed[i]
+            width[i] = looseness * level[i] if light[i, row] else 0.0
+        chi2, volume = squares, 1.0
+        for i in range(n):
+            pull[i] = normal[i, n]
+            for j in range(n):
+                pull[i] -= normal[i, j] * level[j]
+            chi2 -= level[i] * (pull[i] + normal[i, n])
+        for i in range(n):  # Cholesky, for the deviations from the levels in units of their widths
+            pull[i] *= width[i]
+            for j in range(i + 1):
+                entry = normal[i, j] * width[i] * width[j] + (i == j)
+                for k in range(j):
+                    entry -= normal[i, k] * normal[j, k]
+                normal[i, j] = math.sqrt(max(entry, 1.0)) if i == j else entry / normal[j, j]
+                if j < i:
+                    pull[i] -= normal[i, j] * pull[j]
+            pull[i] /= normal[i, i]
+            chi2 -= pull[i] ** 2
+            volume /= normal[i, i]
+        for i in range(n - 1, -1, -1):
+            pull[i] += noise[row, i]
+            for j in range(i + 1, n):
+                pull[i] -= normal[j, i] * pull[j]
+            pull[i] /= normal[i, i]
+            masses[i, row] = level[i] + width[i] * pull[i]
+        for limit in limits:
+            excess = -data[limit]
+            for i in range(n):
+                excess += masses[i, row] * vectors[row, i, limit]
+            chi2 += max(excess, 0.0) ** 2
+        density[row] = math.log(volume) - chi2 / 2

@@ -1,27 +1,33 @@
 """From a Spectrum to the bins that the stellar fit compares with its models."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import percentile_filter, uniform_filter1d
 
 from popsynth.core.errors import InputError
 from popsynth.core.resample import pixel_edges, resampling_operator
 from popsynth.core.spectrum import Spectrum
-from popsynth.core.units import FWHM_PER_SIGMA, Array, Mask
+from popsynth.core.units import C_KMS, FWHM_PER_SIGMA, Array, Mask
 from popsynth.models.grid import Grid
 from popsynth.spectra import rebin
-from popsynth.spectra.masks import MaskOptions, automatic_masks
+from popsynth.spectra.masks import MaskOptions, automatic_masks, in_ranges
+from popsynth.stars.model import StellarModel
 
 FUV_BIN = 0.4  # Å: the sampling of the FUV library
 MIN_BINS = 20
+_BIN_SPEED = 220.0  # km/s
 _SMOOTHING_BINS = 51
+_NEIGHBOURS = 25  # bins: a bin's own noise then biases its weight by under 4% of a count
+_UNLIKE = 8.0  # times its neighbours' variance: no chance count does that
+_DETECTED = 5.0
 _LYMAN_LIMIT = 912.0  # Å: the gas absorbs what the stars emit below it
 
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """A spectrum as fitted: binned, masked, no finer than the models, and with its S/N capped."""
+    """A spectrum as fitted: binned, masked, no finer than the models, with its expected flux's errors."""
 
     spectrum: Spectrum
     masks: dict[str, Mask]  # by name, on its bins
@@ -31,11 +37,16 @@ class Observation:
         """The bins that count."""
         return ~self.spectrum.mask
 
+    @cached_property
+    def fitted(self) -> Spectrum:
+        """Those bins alone."""
+        return self.spectrum.select(self.used)
+
 
 def prepare(
-    spectrum: Spectrum, redshift: float, grid: Grid, max_snr: float, masks: MaskOptions
+    spectrum: Spectrum, redshift: float, grid: Grid, model: StellarModel, masks: MaskOptions
 ) -> Observation:
-    """Mask, bin and degrade `spectrum`, and cap its S/N."""
+    """Mask, bin and degrade `spectrum`."""
     if not spectrum.has_errors:
         raise InputError(f"{spectrum.name}: has no errors. Give them, or use read_spectrum to estimate them.")
     inside = covered(spectrum, redshift, grid.wave) & (spectrum.wave > _LYMAN_LIMIT * (1 + redshift))
@@ -47,19 +58,21 @@ def prepare(
         )
     native = spectrum.select(inside)
     named = {"input": native.mask} | automatic_masks(native, redshift, masks)
+    named["rest_mask"] = in_ranges(native, (1 + redshift) * np.array(model.rest_mask))
+    named["window"] = ~in_ranges(native, (1 + redshift) * np.array(model.window or (0, np.inf)))
     masked = native.replace(mask=np.any(list(named.values()), axis=0))
-    binned = rebin(masked, _bin_width(native, redshift, grid)) if not masked.mask.all() else masked
-    binned = _degraded(binned, redshift, grid)
+    width = _bin_width(native, redshift, grid, model)
+    binned = _degraded(rebin(masked, width) if not masked.mask.all() else masked, redshift, grid)
     if (count := np.sum(~binned.mask)) < MIN_BINS:
         causes = ", ".join(name for name, mask in named.items() if mask.mean() > 0.05) or "none"
         raise InputError(
             f"{spectrum.name}: only {count} bins are left after masking (largest masks: {causes}), and "
             f"the fit needs {MIN_BINS}. Check the errors, quality flags, mask ranges and redshift."
         )
-    level = smoothed(binned.flux, binned.mask)
-    if not np.median(level[~binned.mask]) > 0:
-        raise InputError(f"{spectrum.name}: its continuum is not above zero. Check the flux column.")
-    capped = binned.replace(error=np.maximum(binned.error, np.abs(level) / max_snr))
+    _check_columns(masked)
+    level = np.abs(smoothed(binned.flux, binned.mask))
+    capped = binned.replace(error=np.maximum(_expected_errors(binned), level / model.snr_cap))
+    _check_continuum(capped)
     first, last = (np.searchsorted(native.wave, edge) for edge in capped.edges)
     running = {name: np.r_[0, np.cumsum(mask)] for name, mask in named.items() if mask.any()}
     return Observation(capped, {name: (n[last] > n[first]) & capped.mask for name, n in running.items()})
@@ -86,9 +99,50 @@ def smoothed(flux: Array, mask: Mask) -> Array:
     return total / np.maximum(share, 0.5 / _SMOOTHING_BINS)
 
 
-def _bin_width(spectrum: Spectrum, redshift: float, grid: Grid) -> float:
-    """0.4 Å in the FUV; beyond it, a third of the models' finest resolution element."""
-    return max(FUV_BIN, float(model_fwhm(spectrum.wave, redshift, grid).min()) / 3)
+def _bin_width(spectrum: Spectrum, redshift: float, grid: Grid, model: StellarModel) -> float | Array:
+    """Finer bins would hold only detail that the models' errors swamp. The paper's are 0.4 Å in the FUV."""
+    fwhm = model_fwhm(spectrum.wave, redshift, grid)
+    if model.as_published:
+        return max(FUV_BIN, float(fwhm.min()) / 3)
+    return np.maximum(spectrum.wave * _BIN_SPEED / C_KMS, fwhm / 2)
+
+
+def _expected_errors(spectrum: Spectrum) -> Array:
+    """A bin's own counts give it a small error when it is low by chance, and so bias any weighted fit.
+
+    So it takes its neighbours' mean variance, unless its own differs by more than Poisson noise explains.
+    """
+    used = ~spectrum.mask
+    width = (spectrum.edges[1] - spectrum.edges[0])[used]
+    own = spectrum.error[used] ** 2 * width
+    ceiling = _UNLIKE * percentile_filter(own, 75, _NEIGHBOURS, mode="mirror")
+    mean = uniform_filter1d(np.minimum(own, ceiling), _NEIGHBOURS, mode="mirror")
+    counts = uniform_filter1d(spectrum.flux[used], _NEIGHBOURS, mode="mirror") ** 2 * width / mean
+    by_chance = (np.abs(own / mean - 1) * np.sqrt(counts) < 5) & (own < _UNLIKE * mean)
+    errors = spectrum.error.copy()
+    errors[used] = np.sqrt(np.where(by_chance, mean, own) / width)
+    return errors
+
+
+def _check_columns(spectrum: Spectrum) -> None:
+    """Errors are smoother and smaller than fluxes. The reverse, with next to no scatter, is a swap."""
+    flux, error = (column[~spectrum.mask] for column in (spectrum.flux, spectrum.error))
+    scatter, error_scatter = (np.median(np.abs(np.diff(column))) for column in (flux, error))
+    if np.median(error) > max(np.median(flux), 10 * scatter) and error_scatter > scatter and flux.min() > 0:
+        raise InputError(
+            f"{spectrum.name}: its errors exceed its fluxes and scatter more than they do, so the flux and "
+            "error columns seem to be exchanged. Put them in order, or name them with `columns`."
+        )
+
+
+def _check_continuum(spectrum: Spectrum) -> None:
+    flux, error = (column[~spectrum.mask] for column in (spectrum.flux, spectrum.error))
+    if (significance := np.sum(flux / error) / np.sqrt(flux.size)) < _DETECTED:
+        raise InputError(
+            f"{spectrum.name}: its continuum is not above zero by {_DETECTED:g}σ (it has "
+            f"{significance:.1f}σ in all), so it shows no stars. Check the flux and error columns and "
+            "their units."
+        )
 
 
 def _degraded(spectrum: Spectrum, redshift: float, grid: Grid) -> Spectrum:

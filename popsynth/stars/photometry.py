@@ -9,11 +9,14 @@ from popsynth.core.errors import InputError
 from popsynth.core.resample import pixel_edges
 from popsynth.core.units import Array, value_in
 from popsynth.models.filters import load_filter
+from popsynth.stars.dust import Curve
 from popsynth.stars.forward import ForwardModel
 from popsynth.stars.model import Band
 
 FNU = u.erg / (u.s * u.cm**2 * u.Hz)
 _LN_PER_MAG = 0.4 * np.log(10)
+_MODEL_ERROR = 0.04  # of the models' broad-band colours: docs/validation.md compares them with others'
+_PLAUSIBLE_AB = (0.0, 40.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +29,11 @@ class BandData:
     error: float
     is_limit: bool
     templates: Array  # [grid pixel in the band, template]: its share of the band's flux, per solar mass
-    depth: Array  # c·k at those pixels
+    curve: Curve  # at those pixels
 
 
 def prepare_band(band: Band, forward: ForwardModel) -> BandData:
-    """Convert the datum, cap its S/N as for the spectra, and integrate the templates under its filter."""
+    """Convert the datum, add the models' error, and integrate the templates under its filter."""
     curve = load_filter(band.filter)
     with u.set_enabled_equivalencies(u.spectral_density(curve.pivot * u.AA)):
         given = band.flux.physical if isinstance(band.flux, u.Magnitude) else band.flux
@@ -45,33 +48,30 @@ def prepare_band(band: Band, forward: ForwardModel) -> BandData:
             error = float(value_in(band.error, FNU, f"{curve.name}: the error"))
     if not (np.isfinite(flux) and 0 < error < np.inf):
         raise InputError(f"{curve.name}: give a finite flux, and a positive error or limit.")
-    error = float(np.hypot(error, flux * _LN_PER_MAG * curve.extra_error))
-
+    magnitude = (max(flux, error) * FNU).to_value(u.ABmag)
+    if not _PLAUSIBLE_AB[0] < magnitude < _PLAUSIBLE_AB[1]:
+        raise InputError(
+            f"{curve.name}: AB = {magnitude:.1f} is no apparent magnitude of a stellar population. Leave out "
+            "a catalogue's mark for no data, such as 99, and give no absolute magnitudes."
+        )
     library, stretch = forward.library, 1 + forward.redshift
+    floor = 0.0 if library.model.as_published else _MODEL_ERROR
+    error = float(np.hypot(error, flux * np.hypot(_LN_PER_MAG * curve.extra_error, floor)))
     rows, waves = [], []
     for block in library.blocks:
         low, high = pixel_edges(block.grid.wave)
         weights = curve.weights((low * stretch, high * stretch))
         lit = np.flatnonzero(weights > 1e-6 * weights.max())
         part = slice(lit[0], lit[-1] + 1)
-        light = library.luminosities(block, part) * (forward.dilution * weights[part, None])
+        light = library.templates(block, part) * (block.per_mass * forward.dilution * weights[part, None])
         rows.append(np.pad(light, ((0, 0), (block.offset, library.size - block.offset - light.shape[1]))))
         waves.append(block.grid.wave[part] * stretch)
     return BandData(
         curve.name,
         curve.pivot,
         flux,
-        max(error, abs(flux) / library.model.max_snr),
+        max(error, abs(flux) / library.model.snr_cap),
         band.upper_limit is not None,
         np.vstack(rows),
-        forward.optical_depth(np.concatenate(waves)),
+        forward.curve(np.concatenate(waves)),
     )
-
-
-def band_flux(
-    band: BandData, forward: ForwardModel, physical: Array, masses: Array, owners: np.ndarray
-) -> float:
-    """The model's flux in the band."""
-    index, weight = forward.library.corners(physical, owners)
-    light = np.sum(band.templates[:, index] * weight, axis=-1) * np.exp(-np.outer(band.depth, physical[:, 2]))
-    return float(light.sum(axis=0) @ masses)

@@ -1,40 +1,155 @@
-"""The prior on the masses. Ages and metallicities are log-uniform, and reddenings uniform, within bounds."""
+"""The priors on single values and on the masses. docs/errors.md gives their reasons."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.special import gammaln, log_ndtr, ndtr, ndtri_exp
 
+from popsynth.core.errors import InputError
 from popsynth.core.units import Array
+from popsynth.stars.model import LogNormal, Normal
 
-MASS_SCATTER = np.log(10)  # one dex
-_LEVEL_RANGE = 10 * np.log(10)  # of the common level; it cancels between models
+# The default on E(B−V) is a Lomax distribution: a median of 0.14, with 5% of it beyond 1.
+_EBV_SCALE, _EBV_POWER = 0.45, 2.5
+_REACH = 5.0  # standard deviations at which a normal prior is cut
+# For bursts and for a steady rate: the power of its age that a population's mass goes as.
+_POWERS = (0.25, 0.9)
+# The chance that a population has stars. Bursts number about _BURSTS. A steady rate has nearly surely lasted
+# for _EPISODE Myr, and as likely as not for longer. Old stars must show in the data before they count.
+_BURSTS, _EPISODE, _STEADY, _OLD = 1.5, 40.0, (0.95, 0.4), 0.3
+_CONCENTRATION = 0.6  # of the Dirichlet distribution: below 1, a population may well be a trace
+_LEVEL_RANGE = 10 * np.log(10)  # of the masses' common level; it cancels between models
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is known of one value. Populations that are tied to it hold an equal Prior."""
+
+    owner: str
+    axis: str
+    given: Any  # None for the default, bounds, a Normal or a LogNormal
+    bounds: tuple[float, float]
+
+    @classmethod
+    def of(cls, owner: str, axis: str, given: Any, whole: tuple[float, float]) -> "Prior":
+        """`whole` is the range that the value can have."""
+        if not isinstance(given, Normal | LogNormal):
+            return cls(owner, axis, given, given or whole)
+        ends = _from_score(given, np.array([-_REACH, _REACH]))
+        low, high = np.clip(np.clip(ends, *(given.bounds or whole)), *whole).tolist()
+        if low >= high:
+            raise InputError(f"{owner}: the {axis} prior, {given}, lies outside its bounds or the grid's.")
+        return cls(owner, axis, given, (low, high))
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it allows one value only."""
+        return self.bounds[0] == self.bounds[1]
+
+    @property
+    def is_peaked(self) -> bool:
+        """Whether it is a Normal or a LogNormal."""
+        return isinstance(self.given, Normal | LogNormal)
+
+    def quantile(self, z: Array) -> Array:
+        """The value at which the prior's cumulative distribution is that of a standard normal at `z`."""
+        (low, high), share = self.bounds, ndtr(z)
+        if self.is_fixed:
+            return np.full(np.shape(z), low)
+        if self.is_peaked:
+            first, last = _to_score(self.given, np.array(self.bounds))
+            below = np.logaddexp(log_ndtr(first) + log_ndtr(-z), log_ndtr(last) + log_ndtr(z))
+            return np.clip(_from_score(self.given, ndtri_exp(below)), low, high)
+        if self.axis != "ebv":
+            return low * (high / low) ** share
+        if self.given is not None:
+            return low + (high - low) * share
+        beyond = ndtr(-z) + share * (1 + high / _EBV_SCALE) ** -_EBV_POWER
+        return _EBV_SCALE * (beyond ** (-1 / _EBV_POWER) - 1)
+
+    def log_density(self, values: Array) -> Array:
+        """Of a mass that has a prior of its own, per unit of its logarithm, within its bounds."""
+        if not self.is_peaked:
+            return np.full(values.shape, -math.log(math.log(self.bounds[1] / self.bounds[0])))
+        given = self.given
+        slope = values / given.sigma if isinstance(given, Normal) else 1 / (given.dex * math.log(10))
+        area = math.sqrt(2 * math.pi) * np.diff(ndtr(_to_score(given, np.array(self.bounds))))[0]
+        return np.log(slope / area) - _to_score(given, values) ** 2 / 2
+
+
+def _to_score(prior: Normal | LogNormal, values: Array) -> Array:
+    if isinstance(prior, Normal):
+        return (values - prior.mean) / prior.sigma
+    return np.log10(values / prior.median) / prior.dex
+
+
+def _from_score(prior: Normal | LogNormal, scores: Array) -> Array:
+    if isinstance(prior, Normal):
+        return prior.mean + prior.sigma * scores
+    return prior.median * 10 ** (prior.dex * scores)
 
 
 class MassPrior:
-    """A mass between two positive bounds is log-uniform. The others scatter log-normally about a common
-    level, which is itself log-uniform, so that the prior is the same for a cluster as for a galaxy.
+    """A mass between two positive bounds is log-uniform, and one with a peaked prior follows that.
+
+    The others depend on the `steadiness` of the star formation, from 0 for bursts to 1 for a steady rate.
+    Each may be absent. Those present share the mass as a Dirichlet distribution, weighted by a power of their
+    ages, about a level that is log-uniform, so that the prior is the same for a cluster as for a galaxy.
     """
 
-    def __init__(self, bounds: Array) -> None:
-        self.bounds = bounds
-        self.fixed = bounds[:, 0] == bounds[:, 1]
-        self._boxed = (bounds[:, 0] > 0) & np.isfinite(bounds[:, 1])
-        count = np.sum(~self._boxed)
-        self._constant = -np.log(np.diff(np.log(bounds[self._boxed & ~self.fixed]))).sum()
-        if count:
-            self._constant -= (count - 1) / 2 * np.log(2 * np.pi * MASS_SCATTER**2)
-            self._constant -= np.log(count) / 2 + np.log(_LEVEL_RANGE)
-        loose = 1.0 * ~self._boxed
-        self._precision = (np.diag(loose) - np.outer(loose, loose) / max(count, 1)) / MASS_SCATTER**2
+    def __init__(self, priors: list[Prior], oldest: Array) -> None:
+        """`oldest` is the greatest age in Myr that each mass can have."""
+        self._priors = priors
+        self.bounds = np.array([prior.bounds for prior in priors])
+        self.fixed = np.array([prior.is_fixed for prior in priors])
+        boxed = (self.bounds[:, 0] > 0) & np.isfinite(self.bounds[:, 1])
+        self._shared = ~boxed & ~np.array([prior.is_peaked for prior in priors])
+        self._optional = self._shared & (self.bounds[:, 0] == 0) & (len(priors) > 1)
+        old = np.array([prior.owner == "old" for prior in priors])
+        # [bursts or steady, mass]: the chance of being present.
+        chances = [np.full(old.size, _BURSTS / max(np.sum(~old), 2)), np.where(oldest <= _EPISODE, *_STEADY)]
+        self._chances = np.where(self._optional, np.where(old, _OLD, chances), 1.0)
+        self._powers = np.where(old, _POWERS[1], np.array(_POWERS)[:, None])
+        counts = np.arange(1, old.size + 1)
+        norms = gammaln(counts * _CONCENTRATION) - counts * gammaln(_CONCENTRATION) - np.log(_LEVEL_RANGE)
+        self._norms = np.r_[0, norms]
 
-    def log_density(self, masses: Array) -> Array:
-        """Per unit of ln mass, for masses [row, mass]."""
-        allowed = (masses > 0) & (masses >= self.bounds[:, 0]) & (masses <= self.bounds[:, 1])
-        logs = np.log(np.where(allowed, masses, 1.0))
-        density = self._constant - 0.5 * np.einsum("ni,ni->n", logs @ self._precision, logs)
-        return np.where(allowed.all(axis=1), density, -np.inf)
+    def _expected(self, log_ages: Array, steadiness: Array) -> tuple[Array, Array]:
+        """[row, mass]: the chance of being present, and the weight in the Dirichlet distribution."""
+        blend = np.array([1 - steadiness, steadiness])
+        return (self._chances.T @ blend).T, np.exp((self._powers.T @ blend).T * log_ages)
 
-    def draw(self, level: float, count: int, rng: np.random.Generator) -> Array:
-        """Masses [count, mass] around a common `level` in solar masses. One-sided bounds are not applied."""
-        masses = level * np.exp(rng.normal(0, MASS_SCATTER, (count, len(self.bounds))))
-        low, high = np.log(self.bounds[self._boxed]).T
-        masses[:, self._boxed] = np.exp(rng.uniform(low, high, (count, low.size)))
+    def log_density(self, masses: Array, log_ages: Array, steadiness: Array) -> Array:
+        """For masses [row, mass]: per unit of ln mass of those that are present."""
+        (chances, weights), present = self._expected(log_ages, steadiness), masses > 0
+        shared, inside = present & self._shared, (masses >= self.bounds[:, 0]) & (masses <= self.bounds[:, 1])
+        shares = shared * masses / weights
+        shares = np.where(shared, shares / (shares.sum(axis=1, keepdims=True) + 1e-300), 1.0)
+        pattern = np.prod(np.where(present, chances, 1 - chances).clip(0) * inside, axis=1) * present.any(
+            axis=1
+        )
+        pattern /= 1 - np.prod(1 - chances, axis=1)  # given that there are some stars
+        with np.errstate(divide="ignore"):
+            density = (
+                np.log(pattern)
+                + _CONCENTRATION * np.log(shares).sum(axis=1)
+                + self._norms[shared.sum(axis=1)]
+            )
+        for m in np.flatnonzero(~self._shared & ~self.fixed):
+            density += self._priors[m].log_density(np.where(present[:, m], masses[:, m], 1.0))
+        return density
+
+    def draw(self, level: float, log_ages: Array, steadiness: Array, rng: np.random.Generator) -> Array:
+        """Masses [row, mass] whose mean is about `level`. One-sided bounds are not applied."""
+        chances, weights = self._expected(log_ages, steadiness)
+        present = np.zeros(chances.shape, bool)
+        while (empty := ~present.any(axis=1)).any():
+            present[empty] = rng.random(chances[empty].shape) < chances[empty]
+        masses = (
+            level * present * rng.standard_gamma(_CONCENTRATION, weights.shape) * weights / weights.mean()
+        )
+        for m in np.flatnonzero(~self._shared):
+            masses[:, m] = self._priors[m].quantile(rng.standard_normal(len(masses)))
         return masses

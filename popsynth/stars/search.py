@@ -1,179 +1,176 @@
-"""The global minimum: relaxed differential evolution, then re-scans through every cell of the grid.
+"""The most probable parameters: differential evolution, then scans of each population's age.
 
-The model is smooth within a cell of the grid and kinked at its walls, so nearly every cell can hold a local
-minimum. Arrays here are [realisation, member, parameter]: all Monte Carlo refits run as one.
+Masses are solved exactly, and every member is relaxed by Gauss–Newton. Arrays are [realisation, member,
+coordinate], so that all Monte Carlo refits run as one.
 """
 
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from popsynth.core.units import Array
 from popsynth.inference.evolution import evolve
-from popsynth.inference.least_squares import minimise
+from popsynth.inference.least_squares import minimise, normal_equations
 from popsynth.stars.likelihood import Likelihood
+from popsynth.stars.masses import best_masses
+from popsynth.stars.parameters import REACH
 
-_MEMBERS = 64  # or one per two cells, if that is more
-_GENERATIONS = 1
-_STEPS = 24
-_FINALISTS = 16
-_MAX_RESCANS = 6
-_INSET = 1e-9  # keeps a point on a wall inside its own cell
+_STEP = 1e-3  # of the finite differences: the models are in single precision
+_FLAT = 1e-3  # the weight of the priors in the paper's method, which only keeps coordinates finite
+_JOLT = 0.15
+_INSIDE = 2.0  # beyond it a bounded value hardly moves with its coordinate, and could not come back
+_MOST_MASSES = 6  # beyond it, subsets of the populations are too many to try
+
+
+class _Effort(NamedTuple):
+    members: int
+    generations: int
+    ages: int  # that a scan tries for each population
+    scans: int
+    steps: int  # of Gauss–Newton
+    tolerance: float  # in cost
+
+
+_USUAL = _Effort(16, 1, 6, 4, 12, 0.1)
+_THOROUGH = _Effort(96, 2, 48, 4, 12, 0.02)  # white noise makes a minimum of nearly every cell of the grid
+_REFIT = _Effort(6, 1, 4, 2, 10, 0.1)  # these start from the best fit
 
 
 class Search:
-    """Searches every realisation that `likelihood` holds."""
+    """Minimises χ² plus the priors' squared coordinates, for each row of `data` and of prior `centres`."""
 
-    def __init__(self, likelihood: Likelihood, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        rng: np.random.Generator,
+        data: Array | None = None,
+        centres: Array | None = None,
+    ) -> None:
         self._likelihood, self._rng = likelihood, rng
-        self._lower, self._upper = likelihood.lower, likelihood.upper
-        library = likelihood.library
-        self._walls = {slot: library.walls(slot) for slot in np.unique(library.slots[:, :2])}
-        cells = []  # the bounds that pin one population in one cell, and that population's reddening
-        for age, metals, ebv in library.slots:
-            for i, j in product(range(self._walls[age].size - 1), range(self._walls[metals].size - 1)):
-                cells.append(
-                    (age, metals, ebv, *self._walls[age][i : i + 2], *self._walls[metals][j : j + 2])
-                )
-        table, rows = np.array(cells), np.arange(len(cells))
-        self._cell_lower, self._cell_upper = (np.tile(x, (rows.size, 1)) for x in (self._lower, self._upper))
-        self._moved = np.zeros((2, *self._cell_lower.shape), bool)  # the pinned parameters; the reddening
-        for axis in range(2):
-            where = rows, table[:, axis].astype(int)
-            self._cell_lower[where], self._cell_upper[where] = _inset(
-                *table[:, 3 + 2 * axis : 5 + 2 * axis].T
-            )
-            self._moved[0][where] = True
-        self._moved[1][rows, table[:, 2].astype(int)] = True
+        parameters, library = likelihood.parameters, likelihood.library
+        self._size = parameters.size
+        self._data = likelihood.data[None] if data is None else data
+        self._centres = np.zeros((len(self._data), self._size)) if centres is None else centres
+        self._weights = np.ones(self._size)
+        self._walls = parameters.walls() if library.model.as_published else {}
+        self._effort = _USUAL if data is None else _REFIT
+        if library.model.as_published:
+            self._effort = _THOROUGH if data is None else _REFIT
+            for prior, column in zip(library.priors, parameters.columns, strict=False):
+                if column >= 0 and not prior.is_peaked:
+                    self._weights[column] = _FLAT
+        ends = [p.quantile(np.array([-1.0, 0, 1])) if p.is_peaked else None for p in library.mass_priors]
+        self._peaks = np.array([(0, 0) if e is None else (e[1], 2 / (e[2] - e[0])) for e in ends], float)
 
     def run(self, known: Array | None = None, members: int | None = None) -> tuple[Array, Array]:
-        """The best few minima of each realisation, best first, and their costs. `known` points join in."""
-        starts = self.draw(
-            len(self._likelihood.squares), members or max(_MEMBERS, len(self._cell_lower) // 2)
-        )
+        """Each realisation's best coordinates and cost. `known` points [point, coordinate] join in."""
+        starts = self._rng.standard_normal((len(self._data), members or self._effort.members, self._size))
         if known is not None:
             starts[:, : len(known)] = known
-        x, cost = evolve(self.relax, starts, self._lower, self._upper, _GENERATIONS, self._rng)
-        x, cost = self._polish(_distinct(x, cost)[0], np.arange(len(x)))
-        active = np.arange(len(x))
-        for _ in range(_MAX_RESCANS):
-            found, found_cost = self._rescan(x[active], active)
-            improved = found_cost[:, 0] < cost[active, 0] - 0.02
-            x[active], cost[active] = _distinct(
-                np.hstack([x[active], found]), np.hstack([cost[active], found_cost])
-            )
-            if not (active := active[improved]).size:
+        reach = np.full(self._size, 3.0)
+        z, cost = _least(*evolve(self.relax, starts, -reach, reach, self._effort.generations, self._rng))
+        active = np.arange(len(z))
+        for _ in range(self._effort.scans if self._size else 0):
+            starts = self._scan(z[active])
+            found, found_cost = _least(*self.relax(starts, active))
+            gain = cost[active] - found_cost
+            z[active[gain > 0]], cost[active[gain > 0]] = found[gain > 0], found_cost[gain > 0]
+            if not (active := active[gain > 5 * self._effort.tolerance]).size:
                 break
-        return x, cost
+        sizes = _JOLT * np.linspace(0, 1, self._effort.ages // 2)[:, None] ** 2
+        jolts = sizes * self._rng.standard_normal((len(z), sizes.size, self._size))
+        return _least(*self.relax(z[:, None] + jolts, polish=True))
 
-    def survey(self, best: Array, reach: float) -> Array:
-        """The local minima, from every cell and from random starts, within `reach` of the least cost."""
-        scanned, starts = (
-            self._scan(best[None, None], np.zeros(1, int)),
-            self.relax(self.draw(1, 2 * _MEMBERS)),
+    def _scan(self, z: Array) -> Array:
+        """Starts about each row: jolts that cross the kinks at the grid's nodes, and each age in steps."""
+        parameters, rng = self._likelihood.parameters, self._rng
+        jolts = _JOLT * rng.standard_normal((len(z), self._effort.ages, self._size))
+        starts = [z[:, None].clip(-_INSIDE, _INSIDE) + jolts]
+        for age, *others in np.unique(parameters.columns[self._likelihood.library.slots], axis=0):
+            if age >= 0:
+                moved = np.repeat(z[:, None].clip(-_INSIDE, _INSIDE), self._effort.ages, axis=1)
+                moved[..., age] = ndtri((np.arange(self._effort.ages) + rng.random()) / self._effort.ages)
+                # A population without mass has no gradient, so one with a screen of its own tries others.
+                for column in others if self._likelihood.library.model.as_published else ():
+                    if column >= 0:
+                        moved[:, ::2, column] = rng.standard_normal(moved[:, ::2, column].shape)
+                starts.append(moved)
+        return np.hstack(starts)
+
+    def subsets(self, z: Array) -> tuple[np.ndarray, Array, Array]:
+        """Refits from `z` with only some masses: which [subset, mass], the coordinates and the costs.
+
+        The first subset has them all.
+        """
+        bounds = self._likelihood.library.mass_bounds
+        choices = [
+            (True, False) if low == 0 and len(bounds) <= _MOST_MASSES else (True,) for low, _ in bounds
+        ]
+        kept = np.array([subset for subset in product(*choices) if any(subset)])
+        starts = np.repeat(z[None, None], len(kept), axis=0)
+        found, cost = self.relax(starts, np.zeros(len(kept), int), kept)
+        return kept, found[:, 0], cost[:, 0]
+
+    def solve(
+        self, z: Array, realisations: np.ndarray, kept: np.ndarray | None = None
+    ) -> tuple[Array, Array, Array]:
+        """For rows of coordinates: the values, the best masses, and the whitened residuals."""
+        likelihood, bounds = self._likelihood, self._likelihood.library.mass_bounds
+        values = likelihood.parameters.values(z)[0]
+        kept = np.ones((len(z), len(bounds)), bool) if kept is None else kept
+        masses, residuals = np.empty(kept.shape), np.empty((len(z), likelihood.data.size + len(bounds)))
+        vectors, limits = likelihood.vectors(values, kept), np.where(kept[..., None], bounds, 0.0)
+        best_masses(
+            vectors, self._data[realisations], likelihood.is_limit, limits, self._peaks, masses, residuals
         )
-        x, cost = (np.hstack(pair)[0] for pair in zip(scanned, starts, strict=True))
-        return np.vstack([best, x[cost < cost.min() + reach]])
+        return values, masses, residuals
 
-    def draw(self, problems: int, members: int) -> Array:
-        """Random points within the bounds, with the flux scales at their centres."""
-        points = self._rng.uniform(self._lower, self._upper, (problems, members, self._lower.size))
-        points[..., self._likelihood.scales] = (self._lower + self._upper)[self._likelihood.scales] / 2
-        return points
+    def cost(self, z: Array) -> Array:
+        """What is minimised, for rows of coordinates and the first realisation."""
+        residuals = self.solve(z, np.zeros(len(z), int))[2]
+        return np.sum(residuals**2, axis=1) + (z - self._centres[0]) ** 2 @ self._weights**2
 
     def relax(
         self,
-        x: Array,
+        z: Array,
         realisations: np.ndarray | None = None,
-        bounds: tuple[Array, Array] | None = None,
-        *,
-        mass_bounds: Array | None = None,
-        tolerance: float = 0.02,
-        steps: int = _STEPS,
+        kept: np.ndarray | None = None,
+        polish: bool = False,
     ) -> tuple[Array, Array]:
-        """Gauss–Newton from every point. `mass_bounds` has one entry per row of `x`."""
-        which = np.repeat(np.arange(len(x)) if realisations is None else realisations, x.shape[1])
-        limits = None if mass_bounds is None else np.repeat(mass_bounds, x.shape[1], axis=0)
-        lower, upper = (np.broadcast_to(b, x.shape).reshape(which.size, -1) for b in bounds or self._bounds)
+        """Gauss–Newton from every point. `realisations` and `kept` have one entry per row of `z`."""
+        members, size = z.shape[1:]
+        which = np.repeat(np.arange(len(z)) if realisations is None else realisations, members)
+        moves, prior = _STEP * np.eye(size + 1, size, -1), np.diag(self._weights**2)
 
         def equations(points: Array, rows: np.ndarray) -> tuple[Array, Array, Array]:
-            return self._likelihood.evaluate(points, which[rows], None if limits is None else limits[rows])[
-                :3
-            ]
+            each = np.repeat(rows, size + 1)
+            moved = (points[:, None] + moves).reshape(each.size, size)
+            residuals = self.solve(moved, which[each], None if kept is None else kept[each // members])[2]
+            residuals = residuals.reshape(len(points), size + 1, -1)
+            jacobian = (residuals[:, 1:] - residuals[:, :1]) / _STEP
+            cost, gradient, curvature = normal_equations(residuals[:, 0], jacobian)
+            offsets = points - self._centres[which[rows]]
+            return cost + offsets**2 @ self._weights**2, gradient + offsets @ prior, curvature + prior
 
-        found = minimise(
-            equations, x.reshape(lower.shape), lower, upper, tolerance=tolerance, max_steps=steps
+        tolerance, steps = (
+            (self._effort.tolerance / 30, 3 * self._effort.steps)
+            if polish
+            else (self._effort.tolerance, self._effort.steps)
         )
-        return found.x.reshape(x.shape), found.cost.reshape(x.shape[:2])
-
-    @property
-    def _bounds(self) -> tuple[Array, Array]:
-        return self._lower, self._upper
-
-    def _rescan(self, finalists: Array, realisations: np.ndarray) -> tuple[Array, Array]:
-        x = _distinct(*self._scan(finalists, realisations))[0]
-        return self._polish(np.hstack([x, self._neighbours(finalists[:, 0])]), realisations)
-
-    def _scan(self, finalists: Array, realisations: np.ndarray) -> tuple[Array, Array]:
-        """Move each population of the best point through each of its cells, relaxing all parameters."""
-        x = np.where(self._moved[0], (self._cell_lower + self._cell_upper) / 2, finalists[:, :1])
-        # A population without mass has no gradient, so it tries other reddenings too.
-        masses = self._likelihood.evaluate(np.ascontiguousarray(finalists[:, 0]), realisations)[3]
-        idle = np.zeros(finalists[:, :1].shape, bool)
-        for p, slot in enumerate(self._likelihood.library.slots[:, 2]):
-            idle[:, 0, slot] = masses[:, p] == 0
-        x = np.where(self._moved[1] & idle, self.draw(*x.shape[:2]), x)
-        return self.relax(x, realisations, (self._cell_lower, self._cell_upper))
-
-    def _neighbours(self, best: Array) -> Array:
-        """The best point, moved along one axis at a time to the middle of each cell beside it."""
-        moved = []
-        for slot, walls in self._walls.items():
-            middles = (walls[1:] + walls[:-1]) / 2
-            for side in (-1, 1) if middles.size > 1 else ():
-                cell = np.searchsorted(walls, best[:, slot] + side * 10 * _INSET) - 1
-                inside = cell == np.searchsorted(walls, best[:, slot] - side * 10 * _INSET) - 1
-                moved.append(best.copy())
-                moved[-1][:, slot] = middles[np.clip(cell + side * inside, 0, middles.size - 1)]
-        return np.stack([best, *moved], axis=1)
-
-    def _polish(self, x: Array, realisations: np.ndarray) -> tuple[Array, Array]:
-        """Descend within each point's cell, and cross the walls that it ends on. Gives the best few."""
-        points, costs = x.reshape(-1, x.shape[-1]).copy(), np.full(x[..., 0].size, np.inf)
-        which = np.repeat(realisations, x.shape[1])
-        active, stale = np.arange(costs.size), np.zeros(costs.size, int)
-        for _ in range(30):
-            lower, upper = (np.tile(bound, (active.size, 1)) for bound in self._bounds)
-            for slot, walls in self._walls.items():
-                value = points[active, slot]
-                nearest = walls[np.abs(value[:, None] - walls).argmin(axis=1)]
-                across = np.where(np.abs(value - nearest) < 10 * _INSET, 2 * nearest - value, value)
-                cell = np.clip(np.searchsorted(walls, across) - 1, 0, walls.size - 2)
-                lower[:, slot], upper[:, slot] = _inset(walls[cell], walls[cell + 1])
-            bounds = lower[:, None], upper[:, None]
-            moved, new = self.relax(points[active, None], which[active], bounds, tolerance=1e-3, steps=20)
-            gain = costs[active] - new[:, 0]
-            stale[active] = np.where(gain > 2e-3, 0, stale[active] + 1)
-            points[active], costs[active] = moved[:, 0], new[:, 0]
-            behind = (
-                costs.reshape(len(x), -1) - costs.reshape(len(x), -1).min(axis=1, keepdims=True)
-            ).ravel()
-            # A point goes on while it gains, unless it is too far behind to catch up at that rate.
-            hopeful = behind[active] < 1 + 10 * gain
-            if not (active := active[(stale[active] < 2) & hopeful]).size:
-                break
-        return _distinct(points.reshape(x.shape), costs.reshape(x.shape[:2]))
+        descend = partial(minimise, equations, tolerance=tolerance, max_steps=steps)
+        found = descend(z.reshape(which.size, size), 1 - REACH, REACH - 1)
+        if self._walls:  # a kink at a node stalls the other parameters, unless it is a bound
+            lower, upper = np.full(found.x.shape, 1 - REACH), np.full(found.x.shape, REACH - 1)
+            for column, walls in self._walls.items():
+                cell = np.searchsorted(walls, found.x[:, column])
+                lower[:, column], upper[:, column] = walls[cell - 1], walls[cell] - _STEP
+            found = descend(found.x, lower, upper)
+        return found.x.reshape(z.shape), found.cost.reshape(z.shape[:2])
 
 
-def _inset(low: Array, high: Array) -> tuple[Array, Array]:
-    margin = np.minimum(_INSET, (high - low) / 2)
-    return low + margin, high - margin
-
-
-def _distinct(x: Array, cost: Array) -> tuple[Array, Array]:
-    """The best few of each row, with repeats of one minimum last."""
-    rows = np.arange(len(x))[:, None]
-    order = np.argsort(cost, axis=1)
-    repeat = np.diff(cost[rows, order], axis=1, prepend=-np.inf) < 2e-3
-    kept = order[rows, np.argsort(repeat, axis=1, kind="stable")[:, np.arange(_FINALISTS) % cost.shape[1]]]
-    return x[rows, kept], cost[rows, kept]
+def _least(z: Array, cost: Array) -> tuple[Array, Array]:
+    best = np.arange(len(z)), np.argmin(np.nan_to_num(cost, nan=np.inf), axis=1)
+    return z[best], cost[best]

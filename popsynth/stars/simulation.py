@@ -10,7 +10,7 @@ from popsynth.core.errors import InputError
 from popsynth.core.seeds import random_stream
 from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import FLAM
-from popsynth.stars.forward import ForwardModel, Kinematics, dilution
+from popsynth.stars.forward import ForwardModel, Kinematics, Solutions, dilution
 from popsynth.stars.library import Library
 from popsynth.stars.model import Burst, Population, StellarModel
 from popsynth.stars.observations import covered, model_fwhm, smoothed
@@ -35,7 +35,8 @@ def simulate(
     """The spectrum of one to five `bursts` at observed vacuum wavelengths, with Gaussian noise.
 
     The errors are the smoothed flux over `snr`. The resolution is `fwhm`, or the grid's where that is
-    coarser; `broadening` is the stars' own σ. `model` gives the grid, dust law and nebular continuum.
+    coarser; `broadening` is the stars' own σ. `model` gives the grid, the nebular continuum and the
+    dust law, which is Calzetti's unless it names one.
     """
     if not 0 < snr < np.inf:
         raise InputError(f"snr is {snr}. Give a positive number; noise=False leaves the noise out.")
@@ -51,11 +52,8 @@ def simulate(
     pixels = pixels.replace(fwhm=coarsest, has_errors=True, notes=("It is simulated.",))
     forward = ForwardModel(library, redshift, dilution(redshift, distance, magnification))
     motion = Kinematics(0.0, broadening.to_value(u.km / u.s) ** 2)
-    flux = (
-        forward.rest_spectra(library.bounds[..., 0], library.mass_bounds[:, 0])
-        .observe(pixels, motion)
-        .sum(axis=0)
-    )
+    truth = Solutions(library.bounds[None, ..., 0], library.mass_bounds[None, :, 0], *np.empty((3, 1, 0)))
+    flux = forward.starlight(truth).observe(pixels, motion).sum(axis=0)
     error = smoothed(flux, pixels.mask) / snr
     if noise:  # the stream depends on the wavelengths, so that two spectra with one seed differ
         flux = flux + error * random_stream(seed, f"simulate {pixels.wave[0]:.3f}").normal(size=flux.size)

@@ -1,49 +1,91 @@
-"""A stellar fit as a Result, and its model back out of one."""
+"""A stellar fit as a Result."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
 from astropy import units as u
 
 from popsynth.core.attenuation import DustCurve
-from popsynth.core.errors import InputError
 from popsynth.core.estimate import Estimate
 from popsynth.core.resample import pixel_edges, resampling_operator
 from popsynth.core.result import Result
-from popsynth.core.spectrum import Spectrum
 from popsynth.core.units import Array
 from popsynth.models import FEEDBACK_UNITS
-from popsynth.stars import nuisance
 from popsynth.stars.best_fit import BestFit
 from popsynth.stars.derived import DerivedValues
-from popsynth.stars.forward import Kinematics, instrument_operator
+from popsynth.stars.forward import Kinematics, Solutions, Starlight
+from popsynth.stars.kinematics import KINEMATIC_PRIOR
 from popsynth.stars.library import AXES, Library
-from popsynth.stars.likelihood import Solutions
 from popsynth.stars.model import UNITS
-from popsynth.stars.observations import covered
 from popsynth.stars.photometry import FNU
 from popsynth.stars.uncertainty import Samples
 
 KMS = u.km / u.s
 _CITATIONS = ["Sirressi et al. 2022, MNRAS 510, 4819 (the method)"]
+_ABSOLUTE = (".mass", ".sfr_10", ".sfr_100", ".m_uv")  # these need a flux scale
+_AMOUNTS = (*_ABSOLUTE[:3], ".light_fraction", ".light_fraction_v", ".xi_ion")  # these may be nothing
+_HEADLINES = ("mass", "light_weighted_age", "light_weighted_ebv", "light_weighted_metallicity", "a_uv")
+_BAND_SAMPLES = 48
 
 
-def summarise(best: BestFit, samples: Samples | None, variance_scale: Array) -> Result:
-    """The estimates, the data and models to draw, and what the feedback needs."""
+def summarise(
+    best: BestFit,
+    point: Solutions | None,
+    samples: Samples | None,
+    unneeded: np.ndarray,
+    rng: np.random.Generator,
+) -> Result:
+    """The estimates, the data and models to draw, and what the feedback needs.
+
+    `best` is reported at `point`, or without one at the most typical sample.
+    """
     library, problem = best.likelihood.library, best.problem
-    rows = best.solution if samples is None else best.solution.joined(samples.solutions)
-    result = Result(meta={"stars": _settings(best)})
-    for name, (values, unit) in DerivedValues(library, rows).all().items():
-        if problem.calibrated or unit != u.Msun:
-            note = "the grid or the dust curve does not give it" if np.isnan(values[0]) else ""
-            result.estimates[f"stars.{name}"] = Estimate(values[0], values[1:], unit, note=note)
+    rows = (
+        point if samples is None else samples.solutions if point is None else point.joined(samples.solutions)
+    )
+    assert rows is not None
+    derived = DerivedValues(library, rows)
+    unseen = _unseen(best, unneeded)
+    values, order = derived.all(unseen), np.arange(len(rows.masses))
+    if point is None:
+        assert samples is not None
+        order = np.r_[_most_typical(values, derived.feedback, samples.chi2), order]
+    some = rows[:_BAND_SAMPLES]
+    allowed = DerivedValues(library, replace(some, masses=some.allowed)).all(unseen)
+    rows, result = rows[order], Result(meta={"stars": _settings(best)})
+    for key, (column, unit) in values.items():
+        name, column = f"stars.{key}", column[order]
+        if problem.calibrated or not name.endswith(_ABSOLUTE):
+            note = "the grid or the dust curve does not give it" if np.isnan(column[0]) else ""
+            estimate = Estimate(column[0], column[1:], unit, note=note)
+            result.estimates[name] = (
+                estimate.or_upper_limit(np.median(allowed[key][0]))
+                if name.endswith(_AMOUNTS) and not note
+                else estimate
+            )
 
-    data_count, free = sum(residual.size for residual in best.residuals), free_parameters(best)
+    light, band_fluxes = problem.forward.starlight(rows), best.band_fluxes(rows[:1])[0]
+    pulls = [
+        min(b.flux - flux, 0 if b.is_limit else np.inf) / b.error
+        for b, flux in zip(problem.bands, band_fluxes, strict=True)
+    ]
+    chi2 = np.sum(np.square(pulls))
+    weighted, count = np.sum((pulls / best.conditions.band_factors) ** 2), len(pulls)
+    for s, noise in enumerate(best.conditions.noise):
+        result |= _spectrum(best, s, rows, light, rng)
+        terms, model = noise.terms, np.asarray(result.arrays[f"stars/spectrum{s + 1}/model"])
+        residual = terms.flux - best.fluxes(s, rows[:1])[0, terms.used]
+        chi2 += np.sum(((terms.flux - model[terms.used]) / terms.error) ** 2)
+        weighted, count = (
+            weighted + np.sum(noise.covariance.whiten(residual[:, None]) ** 2),
+            count + residual.size,
+        )
+    free = _free_parameters(best)
     result.estimates |= {
-        "stars.chi2": Estimate(best.chi2),
-        "stars.dof": Estimate(data_count - free),
-        "stars.bic": Estimate(best.scaled_chi2(variance_scale) + free * np.log(data_count)),
+        "stars.chi2": Estimate(chi2),
+        "stars.dof": Estimate(count - free),
+        "stars.bic": Estimate(weighted + free * np.log(count)),
     }
     if samples is not None and (run := samples.run) is not None:
         note = f"±{run.log_evidence_error:.2f}; compare it only through compare_models"
@@ -51,110 +93,123 @@ def summarise(best: BestFit, samples: Samples | None, variance_scale: Array) -> 
         result.meta["stars"]["convergence"] = asdict(run.convergence) | {
             "converged": run.convergence.converged
         }
-    for s in range(len(problem.observations)):
-        result |= _spectrum(best, s, rows, samples, variance_scale[s])
-    result.arrays |= _rest_model(best)
+    result.arrays |= _rest_model(best, light)
     if problem.calibrated:
         result.arrays |= _components(library, rows)
     if problem.bands:
-        from astropy.table import Table
-
-        columns = [
-            [getattr(band, key) for band in problem.bands]
-            for key in ("name", "pivot", "flux", "error", "is_limit")
-        ]
-        names, units = (
-            ("filter", "pivot", "flux", "error", "upper_limit", "model"),
-            (None, u.AA, FNU, FNU, None, FNU),
-        )
-        result.tables["stars/photometry"] = Table([*columns, best.band_fluxes], names=names, units=units)
+        result.tables["stars/photometry"] = _photometry(best, band_fluxes)
     return result
 
 
-def free_parameters(best: BestFit) -> int:
-    """How many were fitted. In a free mix, only the masses above zero count."""
-    likelihood, library = best.likelihood, best.likelihood.library
-    free = likelihood.upper > likelihood.lower
-    masses = np.sum(np.ptp(library.mass_bounds, axis=1) > 0)
-    if library.model.is_mixture:
-        free[library.slots[:, :2]], masses = False, np.count_nonzero(best.solution.masses)
-    moving = sum(motion != Kinematics() for motion in best.kinematics)
-    return int(free.sum() + masses + 2 * moving + library.model.polynomial * likelihood.spectra)
+def _unseen(best: BestFit, unneeded: np.ndarray) -> np.ndarray:
+    """Without ultraviolet data, the unneeded populations that are younger than all the needed ones.
 
-
-def stellar_continuum(result: Result, spectrum: Spectrum) -> Spectrum:
-    """The best model on the pixels of `spectrum`, at its resolution; masked where the grid has none.
-
-    It takes the flux scale, calibration and kinematics of the fitted spectrum that it overlaps most.
+    Where stellar features show the age of the rest, a trace of them would still outshine it at 1500 Å, and
+    the prior alone would set the means there.
     """
-    if "stars/model/flux" not in result.arrays:
-        raise InputError("this result holds no stellar fit. Give one from fit_stars, or add [stars].")
-    wave, fwhm, flux = (result.arrays[f"stars/model/{key}"].value for key in ("wave", "fwhm", "flux"))
-    settings = result.meta["stars"]
+    problem, ages = best.problem, best.likelihood.library.bounds[:, 0]
+    if problem.has_ultraviolet or unneeded.all() or not any(pilot.is_clear for pilot in problem.pilots):
+        return np.zeros(unneeded.size, bool)
+    return unneeded & (ages[:, 1] <= ages[~unneeded, 0].min())
 
-    def likeness(number: int) -> tuple[float, bool]:
-        fitted = result.arrays[f"stars/spectrum{number}/wave"].value[[0, -1]]
-        shared = min(fitted[1], spectrum.wave[-1]) - max(fitted[0], spectrum.wave[0])
-        return shared > 0 and settings["spectra"][number - 1] == spectrum.name, shared
 
-    number = max(range(1, len(settings["spectra"]) + 1), key=likeness)
-    key = f"stars/spectrum{number}"
-    motion = Kinematics(
-        *(
-            result[f"stars.spectrum{number}.{name}"].best ** n
-            for n, name in ((1, "velocity"), (2, "broadening"))
+def _photometry(best: BestFit, model: Array) -> Any:
+    from astropy.table import Table  # slow to import
+
+    keys = ("name", "pivot", "flux", "error", "is_limit")
+    columns = [[getattr(band, key) for band in best.problem.bands] for key in keys]
+    names = ("filter", "pivot", "flux", "error", "upper_limit", "model", "error_factor")
+    units = (None, u.AA, FNU, FNU, None, FNU, None)
+    return Table([*columns, model, best.conditions.band_factors], names=names, units=units)
+
+
+def _most_typical(values: dict[str, tuple[Array, Any]], feedback: dict[str, Array], chi2: Array) -> int:
+    """The sample that fits well and lies inside the most intervals, those of the totals above all."""
+    cost = 1e3 * (chi2 > np.median(chi2))
+    columns = {name: column for name, (column, _) in values.items() if "light_fraction" not in name}
+    for name, column in (columns | feedback).items():
+        low, median, high = np.sort(column)[(column.size * np.array([0.17, 0.5, 0.83])).astype(int)]
+        if low < high:
+            offset = np.abs(column - median) / (
+                np.where(column > median, high - median, median - low) + 1e-300
+            )
+            weight = 10 if name in (*_HEADLINES, *feedback) else 1
+            cost += weight * (np.minimum(offset, 3) ** 2 + 4 * (offset > 1))
+    return int(np.argmin(cost))
+
+
+def _free_parameters(best: BestFit) -> int:
+    """How many were fitted, but for the nuisances whose priors hold them."""
+    library, parameters = best.likelihood.library, best.likelihood.parameters
+    moving = sum(motion != Kinematics() for motion in best.conditions.kinematics)
+    masses = sum(not prior.is_fixed for prior in library.mass_priors)
+    polynomials = library.model.polynomial * len(best.problem.observations)
+    return int(np.sum(parameters.columns >= 0) + masses + 2 * moving + polynomials)
+
+
+def _spectrum(best: BestFit, s: int, rows: Solutions, light: Starlight, rng: np.random.Generator) -> Result:
+    """Its nuisance parameters, which the likelihood integrates out, are those that suit the first row."""
+    observation, noise, given = (
+        best.problem.observations[s],
+        best.conditions.noise[s],
+        best.conditions.kinematics[s],
+    )
+    spectrum, fluxes = observation.spectrum, best.fluxes(s, rows[: 1 + _BAND_SAMPLES])
+    motions = np.array([[given.velocity, given.variance]])
+    if noise.slopes.size:
+        mean, spread = noise.covariance.coefficients(noise.terms.flux - fluxes[0, observation.used])
+        draws = rng.standard_normal((len(rows.masses) - 1, 2)) @ np.linalg.cholesky(spread[-2:, -2:]).T
+        motions = np.maximum(
+            motions + (mean[-2:] + np.vstack([[0, 0], draws])) * KINEMATIC_PRIOR, [-np.inf, 0]
         )
+    calibration, transmission = noise.corrections(fluxes)
+    components = light.observe(spectrum, Kinematics(*motions[0])) * (
+        rows.scales[0, s] * calibration[0] * transmission[0]
     )
-    operator, part = instrument_operator(wave, fwhm, spectrum, settings["redshift"], motion)
-    calibration = np.interp(
-        spectrum.wave, result.arrays[f"{key}/wave"].value, result.arrays[f"{key}/calibration"]
-    )
-    model = calibration * (operator @ flux[part])
-    mask = ~covered(spectrum, settings["redshift"], wave)
-    return spectrum.replace(flux=model, error=np.ones(model.size), mask=mask, has_errors=False)
-
-
-def _spectrum(
-    best: BestFit, s: int, rows: Solutions, samples: Samples | None, variance_scale: float
-) -> Result:
-    observation, motion = best.problem.observations[s], best.kinematics[s]
-    spectrum, moved = observation.spectrum, np.empty((0, 2))
-    if samples is not None and best.likelihood.library.model.fit_kinematics:
-        moved = samples.nuisance[s][:, :2] * nuisance.KINEMATIC_PRIOR
     estimates = {
         "flux_scale": Estimate(rows.scales[0, s], rows.scales[1:, s]),
-        "velocity": Estimate(motion.velocity, moved[:, 0], KMS),
-        "broadening": Estimate(np.sqrt(motion.variance), np.sqrt(np.maximum(moved[:, 1], 0)), KMS),
-        "noise_scale": Estimate(np.sqrt(variance_scale)),
+        "velocity": Estimate(motions[0, 0], motions[1:, 0], KMS),
+        "broadening": Estimate(np.sqrt(motions[0, 1]), np.sqrt(motions[1:, 1]), KMS),
+        "noise_scale": Estimate(noise.amplitudes[0]),
+        "model_error": Estimate(noise.misfit),
     }
+    model, model_error = components.sum(axis=0), np.zeros(spectrum.wave.size)
+    model_error[observation.used] = noise.model_error
     arrays = {
         "wave": spectrum.wave * u.AA,
         "flux": spectrum.flux * spectrum.unit,
         "error": spectrum.error * spectrum.unit,
         "mask": spectrum.mask,
-        "model": best.components[s].sum(axis=0) * spectrum.unit,
-        "components": best.components[s] * spectrum.unit,
-        "calibration": best.calibrations[s],
+        "model": model * spectrum.unit,
+        "stellar": fluxes[0] * spectrum.unit,
+        "model_error": model_error * spectrum.unit,
+        "components": components * spectrum.unit,
+        "calibration": rows.scales[0, s] * calibration[0],
+        "bad_stretches": np.reshape(noise.bad_stretches(), (-1, 2)) * u.AA,
     } | {f"masks/{name}": mask for name, mask in observation.masks.items()}
+    if len(fluxes) > 1:
+        fluxes = fluxes * calibration * transmission
+        ends = np.sort(fluxes[1:], axis=0)[(np.array([0.16, 0.84]) * (len(fluxes) - 1)).astype(int)]
+        arrays["model_band"] = model * ends / (fluxes[0] + 1e-300) * spectrum.unit
     return Result(
         {f"stars.spectrum{s + 1}.{name}": value for name, value in estimates.items()},
         {f"stars/spectrum{s + 1}/{name}": value for name, value in arrays.items()},
     )
 
 
-def _rest_model(best: BestFit) -> dict[str, Any]:
+def _rest_model(best: BestFit, light: Starlight) -> dict[str, Any]:
     """The observed flux density of the best model, against the rest wavelengths of the first grid."""
-    forward, light = best.problem.forward, best.light
+    forward = best.problem.forward
     grid = forward.library.blocks[0].grid
-    law, kept = forward.library.model.attenuation, np.ones(grid.wave.size, bool)
+    law, kept = forward.library.model.law, np.ones(grid.wave.size, bool)
     if isinstance(law, DustCurve):
         kept = (grid.wave * u.AA > law.wavelength.min()) & (grid.wave * u.AA < law.wavelength.max())
     wave, total = grid.wave[kept], np.zeros(kept.sum())
-    depth = forward.optical_depth(wave * (1 + forward.redshift))
+    depth = forward.curve(wave * (1 + forward.redshift))(light.shape)
     for block, flux, ebv in zip(forward.library.block_of, light.spectra, light.ebv, strict=True):
-        if not np.array_equal(block.grid.wave, grid.wave):
+        if flux.any() and not np.array_equal(block.grid.wave, grid.wave):
             flux = resampling_operator(pixel_edges(block.grid.wave), pixel_edges(grid.wave)) @ flux
-        total += flux[kept] * np.exp(-ebv * depth)
+        total += flux[kept] * np.exp(-ebv * depth) if flux.any() else 0
     unit = best.problem.observations[0].spectrum.unit
     return {
         "stars/model/wave": wave * u.AA,
@@ -166,7 +221,9 @@ def _rest_model(best: BestFit) -> dict[str, Any]:
 def _components(library: Library, rows: Solutions) -> dict[str, Any]:
     """Every sample's components, and the part of each grid's feedback tables that they reach."""
     arrays = {f"stars/components/{axis}": rows.physical[..., n] * UNITS[axis] for n, axis in enumerate(AXES)}
-    arrays |= {"stars/components/mass": rows.masses * u.Msun, "stars/components/population": rows.owners + 1}
+    numbers = np.where(library.owners < len(library.model.populations), library.owners + 1, 0)  # 0: old stars
+    arrays |= {"stars/components/mass": rows.masses * u.Msun, "stars/components/population": numbers}
+    arrays["stars/components/allowed_mass"] = rows.allowed[:_BAND_SAMPLES] * u.Msun
     for number, block in enumerate(library.blocks, start=1):
         grid = block.bursts
         ages = slice(np.searchsorted(grid.feedback_ages, grid.ages[block.ages][-1]) + 1)
@@ -181,23 +238,23 @@ def _components(library: Library, rows: Solutions) -> dict[str, Any]:
 def _settings(best: BestFit) -> dict[str, Any]:
     library, forward = best.likelihood.library, best.problem.forward
     model, grids = library.model, [block.bursts for block in library.blocks]
-    populations = [
-        dict(zip(AXES, library.bounds[p].tolist(), strict=True))
-        | {
-            "mass": [
-                bound if np.isfinite(bound) else None
-                for bound in library.mass_bounds[library.mass_slots[p]].tolist()
-            ]
-        }
-        | {"ties": {name: tie for name in UNITS if isinstance(tie := getattr(population, name), str)}}
-        | {"history": population.history, "grid": library.blocks.index(library.block_of[p]) + 1}
-        for p, population in enumerate(model.populations)
-    ]
+    populations = []
+    for population, priors, block, history in zip(
+        library.populations, library.population_priors, library.block_of, library.histories, strict=True
+    ):
+        populations.append(
+            {prior.axis: [x if np.isfinite(x) else None for x in prior.bounds] for prior in priors}
+            | {"priors": {p.axis: {type(p.given).__name__: asdict(p.given)} for p in priors if p.is_peaked}}
+            | {"ties": {name: tie for name in UNITS if isinstance(tie := getattr(population, name), str)}}
+            | {"history": history, "grid": library.blocks.index(block) + 1}
+        )
     settings = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "grid"}
     return settings | {
-        "populations": populations,
-        "attenuation": getattr(model.attenuation, "name", model.attenuation),
-        "max_snr": model.max_snr if np.isfinite(model.max_snr) else None,
+        "populations": populations[: len(model.populations)],
+        "old": populations[-1] if "old" in library.names else None,
+        "recipe": model.method,  # `method` describes the run in words
+        "attenuation": "fitted" if model.fits_curve else getattr(model.law, "name", model.law),
+        "max_snr": model.snr_cap if np.isfinite(model.snr_cap) else None,
         "grids": [{"name": grid.name} | grid.meta for grid in grids],
         "imf": grids[0].meta.get("imf", {}),
         "redshift": forward.redshift,

@@ -82,6 +82,34 @@ def measure_redshift(
     raise InputError(f"{', '.join(s.name for s in spectra)}: {', and '.join(reasons)}. {remedy}")
 
 
+def absorption_redshift(spectrum: Spectrum, grid: Grid) -> tuple[float, bool]:
+    """Where stellar and interstellar lines match best, and whether no other redshift comes close."""
+    scan = _blind_scan([spectrum], _few_templates(grid))
+    try:
+        scan.require_one_peak("absorption lines")
+    except AmbiguousRedshift:
+        return scan.best, False
+    return scan.best, True
+
+
+def emission_elsewhere(spectrum: Spectrum, given: float) -> float | None:
+    """The redshift that the emission lines single out, if there is one and none is near the one `given`."""
+    for near in (given, None):
+        with suppress(InputError):
+            found = _by_emission([spectrum], near).redshift
+            return found if near is None else None
+    return None
+
+
+def _few_templates(grid: Grid) -> list[Spectrum]:
+    return _templates(grid, (2.0, 5.0, 30.0), np.array([0.004, 0.04]))
+
+
+def _blind_scan(spectra: list[Spectrum], templates: list[Spectrum]) -> Scan:
+    cleaned = [s.replace(mask=excluded(s, 0.0, _LOCAL_MASKS)) for s in spectra]
+    return scan_templates(cleaned, templates, *SEARCH_RANGE, interstellar=True)
+
+
 def _range(near: float | None) -> tuple[float, float]:
     return SEARCH_RANGE if near is None else ((1 + near) * (1 - _NEARBY) - 1, (1 + near) * (1 + _NEARBY) - 1)
 
@@ -110,10 +138,9 @@ def _by_stars(
     spectra: list[Spectrum], near: float | None, method: str, grid: Grid
 ) -> tuple[Match, Scan | None]:
     templates, scan = _templates(grid, _AGES, grid.metallicities), None
-    few = _templates(grid, (2.0, 5.0, 30.0), np.array([0.004, 0.04]))
+    few = _few_templates(grid)
     if near is None:
-        cleaned = [s.replace(mask=excluded(s, 0.0, _LOCAL_MASKS)) for s in spectra]
-        scan = scan_templates(cleaned, few, *SEARCH_RANGE, interstellar=True)
+        scan = _blind_scan(spectra, few)
         scan.require_one_peak("absorption lines")
     redshift = near if scan is None else scan.best
     assert redshift is not None
@@ -148,10 +175,7 @@ def _by_templates(
 
 def _templates(grid: Grid, ages: Sequence[float], metallicities: Array) -> list[Spectrum]:
     """The grid's bursts nearest to each age and metallicity."""
-    rows, columns = (
-        np.unique(np.argmin(np.abs(np.log(nodes[:, None] / wanted)), axis=0))
-        for nodes, wanted in ((grid.metallicities, metallicities), (grid.ages, np.array(ages)))
-    )
+    rows, columns = grid.nearest(metallicities, ages)
     kept = slice(*np.searchsorted(grid.wave, [920, 9500]))
     light = (
         grid.luminosities(np.s_[rows[:, None], columns, kept])
@@ -197,16 +221,16 @@ def _result(match: Match, method: str, scan: Scan | None, seed: int) -> Result:
         "method": f"The redshift and the line width come from {_DESCRIPTIONS[method]}.",
         "citations": ["Sirressi et al. 2022, MNRAS 510, 4819"] if method in C_III else [],
     }
-    flags = {}
+    notes = {}
     if method == "template" and np.any(
         in_ranges(bins, (1 + match.redshift) * np.array([1174, 1177])) & ~bins.mask
     ):
-        flags["redshift.winds"] = (
+        notes["redshift.winds"] = (
             "The photospheric lines are weak, so C III 1176 and N IV 1718 were used too. Their winds can "
             "shift the redshift by about 30 km/s, and overstate the width."
         )
     if method in C_III:
-        flags["redshift.blend"] = (
+        notes["redshift.blend"] = (
             "C III 1176 is a blend, and C III 1247 lies on N V emission beside other lines: their widths "
             "overstate the broadening. The template method allows for both."
         )
@@ -214,5 +238,5 @@ def _result(match: Match, method: str, scan: Scan | None, seed: int) -> Result:
         {f"redshift.{name}": estimate for name, estimate in estimates.items()},
         {f"redshift/{name}": array for name, array in arrays.items()},
         meta={"redshift": meta},
-        flags=flags,
+        notes=notes,
     )

@@ -21,7 +21,7 @@ REDSHIFT, DISTANCE = 0.0206, 88.5 * u.Mpc
 # File: instrument, observed vacuum wavelengths and FWHM, in ångströms.
 _SPECTRA = {
     "fuv.ecsv": ("cos", np.arange(1160, 1790, 0.4), 0.84),
-    "optical.ecsv": ("muse", np.arange(4650, 7000, 1.25), 2.7),
+    "optical.ecsv": ("sdss", np.arange(3800, 7000, 1.25), 2.7),
 }
 _TARGET = """\
 # {notice}
@@ -31,11 +31,6 @@ distance = "{distance}"
 seed = 1
 {spectra}
 [stars]
-populations = [
-  {{ age = [1, 4],    metallicity = [0.004, 0.008], ebv = [0.01, 0.8] }},
-  {{ age = [4, 40],   metallicity = [0.004, 0.008], ebv = [0.01, 0.8] }},
-  {{ age = [40, 100], metallicity = [0.004, 0.008], ebv = [0.01, 0.8] }},
-]
 errors = "{errors}"
 """
 _SPECTRUM = """

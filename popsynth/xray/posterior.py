@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from astropy.table import Table
+from scipy.special import ndtr, ndtri
 
 from popsynth.core.units import Array
 from popsynth.inference.convergence import Convergence
@@ -59,14 +60,15 @@ def sample_posterior(
     # so that it resolves the peaks, and the Jacobian, cosh, restores the prior.
     start, stop = np.arcsinh((likelihood.bounds - best) / (4 * scale))
 
-    def density(cube: Array) -> tuple[Array, Array]:
-        stretched = start + cube * (stop - start)
+    def density(z: Array) -> tuple[Array, Array]:
+        stretched = start + ndtr(z) * (stop - start)
         points = np.clip(best + 4 * scale * np.sinh(stretched), lower, upper)
         return log_likelihood(points) + np.log(np.cosh(stretched)).sum(axis=1), points
 
     others = [new.coordinate(old.value(x)) for old, new, x in zip(before, priors, rivals.T, strict=True)]
     modes = np.clip(np.vstack([best, np.transpose(others)]), lower, upper)
-    run = sample_tempered(density, (np.arcsinh((modes - best) / (4 * scale)) - start) / (stop - start), rng)
+    cube = (np.arcsinh((modes - best) / (4 * scale)) - start) / (stop - start)
+    run = sample_tempered(density, best.size, rng, modes=ndtri(np.clip(cube, 0.01, 0.99)))
     return Sampled(likelihood, np.vstack([best, run.extras]), run.convergence, "tempering")
 
 

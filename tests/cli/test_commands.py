@@ -64,7 +64,7 @@ def test_check_shows_what_it_read_and_names_what_is_wrong(command, tmp_path):
     status, out, _ = command("check", target)
     assert status == 0
     assert "1160.0–1789.6 Å" in out
-    target.write_text(target.read_text().replace("[40, 100]", "[40, 900]"))
+    target.write_text(target.read_text() + "populations = [{ age = [40, 900] }]")
     for name in ("check", "fit"):
         status, _, err = command(name, target)
         assert status == 2

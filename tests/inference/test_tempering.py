@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import ndtr, ndtri
 from scipy.stats import multivariate_normal, multivariate_t
 
 from popsynth.inference.evolution import evolve
@@ -11,21 +12,22 @@ def test_a_needle_beside_a_haystack_gets_its_share_and_the_evidence_is_right():
     broad = multivariate_normal(np.full(6, 0.4), 0.05**2 * (0.1 * np.eye(6) + 0.9))
     needle = multivariate_normal(np.full(6, 0.8), 0.003**2)
 
-    def density(points):
-        return np.logaddexp(np.log(7) + broad.logpdf(points), np.log(3) + needle.logpdf(points)), points[
+    def density(z):
+        points = ndtr(z)
+        return np.logaddexp(np.log(7) + broad.logpdf(points), np.log(3) + needle.logpdf(points)), z[
             :, :1
-        ]
+        ].copy()
 
-    run = sample_tempered(density, np.array([broad.mean, needle.mean]), np.random.default_rng(0))
+    run = sample_tempered(density, 6, np.random.default_rng(0), modes=ndtri([broad.mean, needle.mean]))
     assert run.convergence.converged
     assert run.log_evidence == pytest.approx(np.log(10), abs=0.05)
-    assert np.mean(run.points[:, 0] > 0.7) == pytest.approx(0.3, abs=0.05)
+    assert np.mean(ndtr(run.points[:, 0]) > 0.7) == pytest.approx(0.3, abs=0.05)
     np.testing.assert_allclose(run.extras[:, 0], run.points[:, 0])
 
 
 def test_a_posterior_that_cannot_be_crossed_is_not_called_converged():
     rng = np.random.default_rng(0)
-    run = sample_tempered(lambda x: (30 * rng.normal(size=len(x)), x), np.full((1, 2), 0.5), rng, effort=0.1)
+    run = sample_tempered(lambda x: (30 * rng.normal(size=len(x)), x.copy()), 2, rng, effort=0.1)
     assert not run.convergence.converged
 
 
@@ -34,11 +36,15 @@ def test_the_proposal_has_the_density_that_it_draws_from():
     mixture = Mixture(np.array([1.0, 3]), np.array([[0.0, 0], [30, 1]]), np.array([np.eye(2), scale]))
     points = mixture.draw(40000, rng)
     expected = (
-        multivariate_t([0, 0], df=8).pdf(points) / 4
-        + multivariate_t([30, 1], scale, df=8).pdf(points) * 3 / 4
+        multivariate_t([0, 0], df=10).pdf(points) / 4
+        + multivariate_t([30, 1], scale, df=10).pdf(points) * 3 / 4
     )
-    np.testing.assert_allclose(mixture.log_density(points), np.log(expected), atol=1e-9)
-    np.testing.assert_allclose(np.cov(points[points[:, 0] > 15].T), scale * 8 / 6, rtol=0.06)
+    np.testing.assert_allclose(mixture.assess(points)[0], np.log(expected), atol=1e-5)
+    np.testing.assert_allclose(np.cov(points[points[:, 0] > 15].T), scale * 10 / 8, rtol=0.06)
+    _, shares, distances = mixture.assess(points)
+    moved = mixture.move(points, shares.T, distances.T, np.full(len(points), 0.6), rng)
+    assert 0.7 < np.corrcoef(points[:, 1], moved[:, 1])[0, 1] < 0.9
+    np.testing.assert_allclose(np.cov(moved[moved[:, 0] > 15].T), scale * 10 / 8, rtol=0.06)
 
 
 def test_evolution_finds_the_minimum_of_rastrigins_function():

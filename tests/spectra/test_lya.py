@@ -115,14 +115,20 @@ def test_windows_alone_are_fitted_and_fixed_values_stay():
     assert result["lya.log_nhi_mw"].best == pytest.approx(20.3) and result["lya.log_nhi_mw"].low is None
 
 
-def test_the_stellar_continuum_removes_the_bias_of_wind_lines(tmp_path):
+@pytest.mark.parametrize("method", ["default", "sirressi2022"])
+def test_the_stellar_continuum_removes_the_bias_of_wind_lines(tmp_path, method):
     wave = np.arange(1150, 1750, 0.2)
     stars = simulate([Burst(2.0, 0.02, 1e7, 0.1)], wave * u.AA, Z, fwhm=0.5 * u.AA, noise=False)
     noise = stars.error * np.random.default_rng(0).standard_normal(wave.size)
     data = stars.replace(flux=stars.flux * passed(wave, 21.5) + noise)
 
     def fit(spectra):
-        return fit_stars(spectra, Z, model=StellarModel([Population(age=(1, 40))]), errors="none")
+        return fit_stars(
+            spectra,
+            Z,
+            model=StellarModel([Population(age=(1, 40), history="burst")], method=method),
+            errors="none",
+        )
 
     result, rectified = fit_lya_with_stars(data, Z, fit)
     assert result["lya.log_nhi"].best == pytest.approx(21.5, abs=0.03)

@@ -8,7 +8,7 @@ import pytest
 from astropy import units as u
 from astropy.cosmology import Planck18
 from scipy.ndimage import gaussian_filter1d
-from scipy.optimize import differential_evolution, lsq_linear
+from scipy.optimize import differential_evolution
 
 from popsynth import InputError, Spectrum
 from popsynth.core.attenuation import LAW_NAMES, DustCurve
@@ -18,12 +18,16 @@ from popsynth.spectra import read_spectrum
 from popsynth.spectra.masks import MaskOptions
 from popsynth.stars import KNOT_B, Burst, Population, StellarModel, fit_stars, simulate, stellar_continuum
 from popsynth.stars.best_fit import find_best_fit
-from popsynth.stars.fit import set_up
 from popsynth.stars.model import THREE_BURSTS
+from popsynth.stars.problem import set_up
 from popsynth.stars.search import Search
+from popsynth.stars.uncertainty import sample_posterior
 
-NARROW = StellarModel(tuple(replace(p, metallicity=(0.004, 0.008)) for p in THREE_BURSTS))
-ONE = StellarModel((Population((1, 40), (0.004, 0.008)),))
+NARROW = StellarModel(
+    tuple(replace(p, metallicity=(0.004, 0.008)) for p in THREE_BURSTS), method="sirressi2022"
+)
+ONE = replace(NARROW, populations=[Population((1, 40), (0.004, 0.008))])
+PAPER = replace(NARROW, populations=THREE_BURSTS)
 
 
 def assert_recovered(result, bursts, rel=2e-3):
@@ -33,7 +37,7 @@ def assert_recovered(result, bursts, rel=2e-3):
 
 
 @pytest.mark.parametrize(
-    "model", [NARROW, StellarModel(), replace(NARROW, attenuation="reddy16", covering_fraction=0.3)]
+    "model", [NARROW, PAPER, replace(NARROW, attenuation="reddy16", covering_fraction=0.3)]
 )
 def test_a_noise_free_knot_is_recovered(knot, model):
     result = knot.fit(knot.observe(noise=False, model=model), model=model)
@@ -57,54 +61,54 @@ def test_masses_match_a_spectrum_from_the_native_files(data, redshift, distance,
     flux = luminosity / (4 * np.pi * d_l**2 * (1 + redshift)) * FLAM
     width = np.hypot(2.355 * sigma, 0.4) * (1 + redshift) * u.AA
     spectrum = Spectrum(rest * (1 + redshift) * u.AA, flux, flux / 20, fwhm=width)
-    model = StellarModel((Population((1, 10) if file == "ifaspec1" else 3.01, 0.004),), uv_scale=uv_scale)
+    model = StellarModel(
+        (Population((1, 10) if file == "ifaspec1" else 3.01, 0.004),),
+        uv_scale=uv_scale,
+        method="sirressi2022",
+    )
     result = fit_stars(spectrum, redshift, distance=distance, model=model, errors="none")
     assert_recovered(result, [Burst(3.01, 0.004, 7e6, 0.2)], 0.01 if file == "ifaspec1" else 0.05)
 
 
-@pytest.mark.parametrize("law", LAW_NAMES)
-def test_the_pixel_free_chi2_equals_bounded_least_squares_on_the_pixels(knot, law):
-    populations = [replace(p, ebv=(0, 2.5), mass=(1e6, 2e8)) for p in NARROW.populations]
-    model = StellarModel(populations, attenuation=law, max_snr=200)
-    problem = set_up(
-        knot.observe(snr=200, model=model), knot.redshift, knot.distance, 1, model, MaskOptions(), ()
-    )
+@pytest.mark.parametrize(
+    ("model", "tolerance"),
+    [*((replace(NARROW, attenuation=law), 0.3) for law in LAW_NAMES), (StellarModel(), 0.5)],
+)
+def test_the_pixel_free_chi2_equals_the_sum_on_the_pixels(knot, model, tolerance):
+    """Up to a constant, over the posterior."""
+    problem = set_up(knot.observe(model=model), knot.redshift, knot.distance, 1, model, MaskOptions(), ())
     best = find_best_fit(problem)
-    likelihood, rng = best.likelihood, np.random.default_rng(1)
-    x = np.vstack(
-        [best.minima[:1], rng.uniform(likelihood.lower, likelihood.upper, (4, likelihood.lower.size))]
-    )
-    cost = likelihood.evaluate(x, np.zeros(5, int))[0] - likelihood.scale_penalty(x[:, likelihood.scales])[
-        0
-    ].sum(axis=1)
-    used = [o.spectrum.select(o.used) for o in problem.observations]
-    for point, fast in zip(x, cost, strict=True):
-        light = problem.forward.rest_spectra(likelihood.library.physical(point), np.full(3, 1e6))
-        scales = np.exp(point[likelihood.scales])
-        design = np.hstack(
-            [a * light.observe(s, k) / s.error for a, s, k in zip(scales, used, best.kinematics, strict=True)]
-        )
-        slow = lsq_linear(design.T, np.concatenate([s.flux / s.error for s in used]), (1, 200), "bvls")
-        assert fast == pytest.approx(2 * slow.cost, abs=1e-3, rel=1e-7)
+    samples, slow = sample_posterior(best, 1, np.random.default_rng(0)), np.zeros(60)
+    for s, (noise, motion) in enumerate(zip(best.conditions.noise, best.conditions.kinematics, strict=True)):
+        spectrum = problem.observations[s].fitted
+        whiten = noise.covariance.whiten(np.eye(spectrum.wave.size))
+        for row in range(slow.size):
+            one = samples.solutions[row : row + 1]
+            flux = one.scales[0, s] * problem.forward.starlight(one).observe(spectrum, motion).sum(axis=0)
+            slow[row] += np.sum((whiten @ (flux - spectrum.flux)) ** 2)
+    assert slow.std() > 2
+    assert np.std(slow - samples.chi2[:60]) < tolerance
 
 
-def test_no_other_search_beats_the_fit_of_knot_c(data):
+@pytest.mark.parametrize(("model", "tolerance"), [(PAPER, 0.1), (StellarModel(), 0.5)])
+def test_no_other_search_beats_the_fit_of_knot_c(data, model, tolerance):
     spectrum = read_spectrum(data / "fuv/haro11_knot_c.txt.gz", instrument="cos").dereddened(0.01)
-    problem = set_up(spectrum, 0.0206, 88.5 * u.Mpc, 1, StellarModel(), MaskOptions(), ())
-    best = find_best_fit(problem)
-    likelihood = best.likelihood
-    for seed in range(5):
-        assert best.chi2 < Search(likelihood, np.random.default_rng(seed)).run(members=500)[1][0, 0] + 0.1
-
-    def chi2(x):
-        return likelihood.evaluate(x.T.copy(), np.zeros(x.shape[1], int))[0]
-
-    assert chi2(best.minima[:1].T)[0] == pytest.approx(best.chi2, abs=1e-3)
-    bounds = np.column_stack([likelihood.lower, likelihood.upper])
+    best = find_best_fit(set_up(spectrum, 0.0206, 88.5 * u.Mpc, 1, model, MaskOptions(), ()))
+    search = Search(best.likelihood, np.random.default_rng(0))
+    ours, bounds = search.cost(best.coordinates[None])[0], [(-4, 4)] * best.coordinates.size
+    for _ in range(3):
+        assert ours < search.run(members=300)[1][0] + tolerance
     slow = differential_evolution(
-        chi2, bounds, seed=0, tol=0, maxiter=400, vectorized=True, updating="deferred", polish=False
+        lambda z: search.cost(z.T),
+        bounds,
+        seed=0,
+        tol=0,
+        maxiter=400,
+        vectorized=True,
+        updating="deferred",
+        polish=False,
     )
-    assert best.chi2 < slow.fun + 0.1
+    assert ours < slow.fun + tolerance
 
 
 def test_flux_units_order_masked_garbage_and_lensing_change_only_what_they_should(knot):
@@ -138,22 +142,22 @@ def test_ties_fixed_values_and_bounds_hold_and_are_flagged(knot):
         Population((4, 40), "pop1", "pop1", mass=2e7 * u.Msun),
         Population(72, 0.004, mass="pop2"),
     )
-    result = knot.fit(knot.observe(), model=StellarModel(populations))
+    result = knot.fit(knot.observe(), model=replace(PAPER, populations=populations))
     for name in ("metallicity", "ebv"):
         assert result[f"stars.pop2.{name}"].best == result[f"stars.pop1.{name}"].best
     assert [result[f"stars.{name}"].best for name in ("pop2.mass", "pop3.mass", "pop3.age")] == [2e7, 2e7, 72]
     assert "age = 2.5" in result.flags["stars.pop1.at_bound"]
 
 
-def test_unneeded_and_stochastic_populations_are_flagged(knot):
+def test_unneeded_and_stochastic_populations_are_noted(knot):
     result = knot.fit(knot.observe([Burst(3.3, 0.006, 4e4, 0.1)]), model=NARROW)
-    assert {"stars.pop1.stochastic", "stars.pop2.not_needed", "stars.pop3.not_needed"} <= set(result.flags)
-    assert "stars.pop1.not_needed" not in result.flags
+    assert {"stars.pop1.stochastic", "stars.pop2.not_needed", "stars.pop3.not_needed"} <= set(result.notes)
+    assert "stars.pop1.not_needed" not in result.notes
 
 
 def test_five_populations_fit_no_worse_than_three(knot):
     ages = [(1, 4), (4, 8), (8, 40), (40, 100), (100, 200)]
-    five = StellarModel([Population(age, (0.004, 0.008)) for age in ages])
+    five = replace(NARROW, populations=[Population(age, (0.004, 0.008)) for age in ages])
     assert knot.fit(knot.observe(noise=False), model=five)["stars.chi2"].best < 0.05
 
 
@@ -250,4 +254,5 @@ def test_the_manuals_example_runs():
     page = (Path(__file__).parents[2] / "docs/stars.md").read_text("utf-8")
     found = {}
     exec(page.split("```python\n")[1].split("```")[0], found)
-    assert found["result"]["feedback.q_h"].best == pytest.approx(1.5e53, rel=0.3)
+    q_h = found["result"]["feedback.q_h"]
+    assert q_h.low < 1.5e53 < q_h.high

@@ -6,7 +6,10 @@ from popsynth.feedback.comparison import compare_models
 from popsynth.feedback.stellar import stellar_feedback
 from popsynth.models import burst_feedback, load_grid
 from popsynth.models.filters import ab_magnitude, load_filter
+from popsynth.spectra.masks import MaskOptions
 from popsynth.stars import KNOT_B, Band, Burst, Population, StellarModel, fit_stars, simulate
+from popsynth.stars.comparison import fit_alike
+from popsynth.stars.problem import set_up
 
 METALS = (0.004, 0.008)
 
@@ -20,7 +23,9 @@ def test_a_constant_rate_is_recovered_from_a_sum_of_bursts(knot):
     parts = [knot.observe(bursts[i : i + 5], noise=False) for i in range(0, 100, 5)]
     totals = [sum(part[arm].flux for part in parts) for arm in range(2)]
     spectra = [s.replace(flux=flux, error=flux / 20) for s, flux in zip(parts[0], totals, strict=True)]
-    result = knot.fit(spectra, model=StellarModel([Population((1, 100), METALS, history="constant")]))
+    result = knot.fit(
+        spectra, model=StellarModel([Population((1, 100), METALS, history="constant")], method="sirressi2022")
+    )
     assert result["stars.pop1.age"].best == pytest.approx(60, rel=0.05)
     assert result["stars.pop1.mass"].best == pytest.approx(1.2e8, rel=0.05)
     young = np.transpose([(b.age, b.metallicity, b.mass) for b in bursts if b.age < 40])
@@ -38,15 +43,20 @@ def test_a_constant_rate_is_recovered_from_a_sum_of_bursts(knot):
     assert result["stars.light_weighted_age"].best == pytest.approx(mean_age, rel=0.05)
 
 
-def test_a_free_mix_gives_the_light_weighted_values(knot):
-    spectra = knot.observe([Burst(b.age, b.metallicity, b.mass, 0.15) for b in KNOT_B], noise=False)
-    truth = knot.fit(spectra)
-    free = StellarModel([Population((1, 100), METALS, history="free")])
-    result = knot.fit(spectra, "monte-carlo", model=free, refits=10)
+@pytest.mark.parametrize("errors", ["posterior", "monte-carlo"])
+def test_a_free_history_gives_the_light_weighted_values(knot, errors):
+    bursts = [Burst(b.age, 0.006, b.mass / n, 0.15) for b, n in zip(KNOT_B, (1, 1, 5), strict=True)]
+    spectra = knot.observe(bursts, noise=False)
+    truth = knot.fit(spectra, model=StellarModel(method="sirressi2022"))
+    free = StellarModel([Population((1, 100), METALS, history="free")], method="sirressi2022")
+    result = knot.fit(spectra, errors, model=free, refits=10)
+    assert result.meta["stars"]["errors"] == errors
     for name in ("age", "metallicity", "ebv"):
-        assert result[f"stars.light_weighted_{name}"].best == pytest.approx(
-            truth[f"stars.light_weighted_{name}"].best, rel=0.1
-        )
+        name = f"stars.light_weighted_{name}"
+        if errors == "posterior":
+            assert result[name].percentile(2.5) < truth[name].best < result[name].percentile(97.5)
+        else:
+            assert result[name].best == pytest.approx(truth[name].best, rel=0.1)
     q_h = stellar_feedback(result)["feedback.q_h"]
     assert q_h.best == pytest.approx(stellar_feedback(truth)["feedback.q_h"].best, rel=0.2)
     assert q_h.low < q_h.high
@@ -57,7 +67,9 @@ def test_an_old_padova_population_joins_a_young_one():
     spectrum = simulate(
         truth, np.geomspace(3800, 9200, 3800) * u.AA, 0.03, fwhm=160 * u.km / u.s, noise=False
     )
-    model = StellarModel([Population((1, 40), METALS), Population((200, 13000), METALS, grid="padova")])
+    model = StellarModel(
+        [Population((1, 40), METALS), Population((200, 13000), METALS, grid="padova")], method="sirressi2022"
+    )
     result = fit_stars(spectrum, 0.03, model=model, errors="none")
     assert result["stars.pop2.age"].best == pytest.approx(3000, rel=0.02)
     assert result["stars.pop2.mass"].best == pytest.approx(3e9, rel=0.02)
@@ -78,7 +90,9 @@ def test_photometry_sets_the_scale_of_the_spectra(knot):
         for name in ("galex_nuv", "sdss_u", "sdss_g", "sdss_i")
     ]
     spectra = [s.scaled(0.5) for s in knot.observe(truth, noise=False)]
-    result = knot.fit(spectra, model=StellarModel([Population((1, 40), METALS)]), photometry=bands)
+    result = knot.fit(
+        spectra, model=StellarModel([Population((1, 40), METALS)], method="sirressi2022"), photometry=bands
+    )
     assert result["stars.pop1.mass"].best == pytest.approx(1e7, rel=0.02)
     assert result["stars.spectrum1.flux_scale"].best == pytest.approx(0.5, rel=0.02)
 
@@ -86,7 +100,7 @@ def test_photometry_sets_the_scale_of_the_spectra(knot):
 @pytest.mark.parametrize("errors", ["none", "posterior"])
 def test_an_upper_limit_acts_only_when_it_is_exceeded(knot, errors):
     truth = [Burst(3.3, 0.004, 1e7, 0.1), Burst(90, 0.004, 3e9, 0.8)]
-    model = StellarModel([Population((1, 10), 0.004), Population(90, 0.004, 0.8)])
+    model = StellarModel([Population((1, 10), 0.004), Population(90, 0.004, 0.8)], method="sirressi2022")
     fuv, level = knot.observe(truth, noise=False)[:1], magnitude(knot, truth, "sdss_i")
     free, loose, tight = (
         knot.fit(
@@ -114,7 +128,9 @@ def test_an_upper_limit_acts_only_when_it_is_exceeded(knot, errors):
     ],
 )
 def test_the_evidence_counts_the_bursts(knot, truth, expected):
-    model = StellarModel([Population(age, METALS) for age in ((1, 4), (4, 40), (40, 100))])
+    model = StellarModel(
+        [Population(age, METALS) for age in ((1, 4), (4, 40), (40, 100))], method="sirressi2022"
+    )
     result = compare_models(knot.observe(truth), knot.redshift, distance=knot.distance, model=model)
     assert result.meta["comparison"]["preferred"] == expected
     assert list(result.tables["comparison/table"]["history"]) == [
@@ -131,8 +147,9 @@ def test_the_evidence_counts_the_bursts(knot, truth, expected):
 
 def test_the_chance_of_distinct_populations_against_a_closed_form(knot):
     """Bursts of equal mass and dust both show, so only their ages, log-uniform in 1–4 Myr, decide."""
-    model = StellarModel([Population((1, 4), 0.004, 0.1, 1e6)] * 2)
+    model = StellarModel([Population((1, 4), 0.004, 0.1, 1e6)] * 2, method="sirressi2022")
     spectra = knot.observe([Burst(1.2, 0.004, 1e6, 0.1), Burst(3.6, 0.004, 1e6, 0.1)])
-    chances = knot.fit(spectra, "posterior", model=model).meta["stars"]["distinct"]
+    problem = set_up(spectra, knot.redshift, knot.distance, 1, model, MaskOptions(), ())
+    chances = fit_alike({"two": problem}, 0)["two"].meta["stars"]["distinct"]
     assert chances["prior"] == pytest.approx((1 - np.log(2) / np.log(4)) ** 2, abs=0.02)
     assert chances["posterior"] > 0.95

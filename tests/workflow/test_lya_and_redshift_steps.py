@@ -7,7 +7,7 @@ from popsynth import InputError, Target
 from popsynth.stars import Burst, simulate
 
 Z, WAVE = 0.031, np.arange(1160, 1790, 0.3)
-STARS = {"populations": [{"age": [1, 40]}], "errors": "none"}
+STARS = {"populations": [{"age": [1, 40], "history": "burst"}], "errors": "none"}
 
 
 @pytest.fixture(scope="module")

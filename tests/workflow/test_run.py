@@ -19,13 +19,17 @@ def test_a_run_recovers_the_burst_and_records_what_it_used(tmp_path, write_knot)
     record = result.meta["run"]
     assert record["inputs"] == {"knot.txt": hashlib.sha256((tmp_path / "knot.txt").read_bytes()).hexdigest()}
     assert (record["seed"], record["version"]) == (5, popsynth.__version__)
-    assert record["settings"]["stars"]["max_snr"] == 20
+    assert record["settings"]["stars"]["flux_scale_error"] == 0.1
     assert "geneva.h5" in record["grids"]
 
 
 def test_a_python_target_matches_the_file_and_a_lens_divides_the_mass(tmp_path, write_knot):
     from_file = popsynth.run(write_knot(tmp_path))
-    stars = {"errors": "none", "populations": [{"age": [1, 6], "metallicity": 0.008}]}
+    stars = {
+        "errors": "none",
+        "populations": [{"age": [1, 6], "metallicity": 0.008}],
+        "attenuation": "calzetti00",
+    }
     spectrum = {"path": read_spectrum(tmp_path / "knot.txt", fwhm=1.6 * u.AA)}
     lensed = popsynth.run(
         Target(redshift=0.02, distance=90 * u.Mpc, magnification=4, spectrum=spectrum, stars=stars)
@@ -102,7 +106,7 @@ def test_only_a_real_change_makes_a_result_stale(tmp_path, write_knot):
     assert runner.refresh(target, tmp_path / "knot.h5", False)[1]
     target = shutil.move(tmp_path / "first", tmp_path / "moved") / "knot.toml"
     text, spectrum = target.read_text(), target.with_suffix(".txt")
-    target.write_text(f"# a comment\nseed = 0\n{text}max_snr = 20\n")
+    target.write_text(f"# a comment\nseed = 0\n{text}flux_scale_error = 0.1\n")
     assert not runner.refresh(target, tmp_path / "knot.h5", False)[1]
 
     target.write_text(f"{text}max_snr = 21\n")

@@ -18,16 +18,39 @@ Factor = Annotated[
 _FLUX_UNITS = ("mJy", "erg / (s cm2 AA)")
 
 
-class PopulationSettings(Settings):
-    """One entry of `populations`. Each parameter is [low, high], one fixed value, or a tie such as "pop1"."""
+class PriorSettings(Settings):
+    """A peaked prior on a population's parameter, such as `{ normal = [3, 1] }`."""
 
-    age: Bounds | Tie | None = Field(None, description="Myr. Default: from 1 Myr to the end of the grid.")
-    metallicity: Bounds | Tie | None = Field(None, description="Mass fraction. Default: the whole grid.")
-    ebv: Bounds | Tie = Field((0, 0.8), description="E(B−V) of its dust screen.")
-    mass: Bounds | Tie | None = Field(None, description="Solar masses formed. Default: any.")
-    history: Literal["burst", "constant", "free"] = Field(
-        "burst",
-        description="One age; a constant rate that has lasted `age`; or any mix of ages in that range.",
+    normal: tuple[float, float] | None = Field(None, description="The mean and the standard deviation.")
+    lognormal: tuple[float, float] | None = Field(
+        None, description="The median, and the standard deviation in dex."
+    )
+    bounds: Bounds | None = Field(None, description="Where it is cut. Default: at zero and the grid's ends.")
+
+    @model_validator(mode="after")
+    def _one_shape(self) -> "PriorSettings":
+        if (self.normal is None) == (self.lognormal is None):
+            raise ValueError("give either normal = [mean, sigma] or lognormal = [median, dex]")
+        return self
+
+
+class PopulationSettings(Settings):
+    """One entry of `populations`. A parameter is [low, high], a value, a prior, or a tie such as "pop1"."""
+
+    age: Bounds | Tie | PriorSettings | None = Field(
+        None, description="Myr. Default: from 1 Myr to the end of the grid."
+    )
+    metallicity: Bounds | Tie | PriorSettings | None = Field(
+        None, description="Mass fraction. Default: the whole grid."
+    )
+    ebv: Bounds | Tie | PriorSettings | None = Field(
+        None, description="E(B−V) of its dust screen. Default: up to 3, and most likely low."
+    )
+    mass: Bounds | Tie | PriorSettings | None = Field(None, description="Solar masses formed. Default: any.")
+    history: Literal["episode", "burst", "constant", "free"] = Field(
+        "episode",
+        description="From an instant to the whole range of `age`; one age; a constant rate that has lasted "
+        "`age`; or a rate that varies freely over that range.",
     )
     grid: GridName | None = Field(None, description='Its own grid, such as "padova" for stars past 200 Myr.')
 
@@ -86,26 +109,46 @@ class StarsSettings(Settings):
     populations: list[PopulationSettings] | None = Field(
         None, description="One to five. Default: bursts of 1–4, 4–40 and 40–100 Myr."
     )
+    method: Literal["default", "sirressi2022"] = Field(
+        "default",
+        description="The paper's has independent screens and metallicities, Calzetti's law and white noise.",
+    )
+    old_stars: bool | None = Field(
+        None, description="Add stars older than the populations. Default: when the data can see them."
+    )
     errors: Literal["posterior", "monte-carlo", "none"] = Field(
         "posterior", description="How errors are found."
     )
     refits: int = Field(100, description="The number of Monte Carlo refits.")
     effort: float = Field(1, gt=0, le=100, description="Multiplies the longest that the posterior may run.")
     grid: GridName = Field("geneva", description="A built-in grid, or a file from `popsynth grid import`.")
-    attenuation: LawName = Field(
-        "calzetti00", description=f"{', '.join(LAW_NAMES)}, or a table of rest ångströms and k = A/E(B−V)."
+    attenuation: LawName | None = Field(
+        None,
+        description=f"{', '.join(LAW_NAMES)}, or a table of rest ångströms and k = A/E(B−V). "
+        "Default: the curve is fitted.",
     )
     covering_fraction: float = Field(1, description="The share of the nebular continuum that is emitted.")
     uv_scale: Literal["sed", "native"] = Field(
         "sed", description="The FUV level: energy-conserving, or the native files'."
     )
-    max_snr: float = Field(20, description="The cap on S/N per bin, for this fit only.")
+    max_snr: float | None = Field(
+        None, description="A cap on S/N per bin. Default: none, or 20 in the paper's method."
+    )
     flux_scale_error: float = Field(
         0.1, description="The prior width of each spectrum's flux scale; 0 fixes it."
     )
     fit_kinematics: bool = Field(True, description="Fit the stars' velocity and broadening in each spectrum.")
     polynomial: int = Field(0, description="The degree of each spectrum's calibration polynomial.")
-    scale_noise: bool = Field(True, description="Let the errors grow to match the residuals.")
+    scale_noise: bool = Field(
+        True, description="Fit the size of the errors, and let bad stretches and bands lose weight."
+    )
+    window: Bounds | None = Field(None, description="Rest ångströms: fit only this range of the spectra.")
+    rest_mask: tuple[Bounds, ...] = Field(
+        (), description="Ranges in rest ångströms to leave out of this fit."
+    )
+    check_redshift: bool = Field(
+        True, description="Refuse a redshift or frame that a spectrum's lines contradict."
+    )
     masks: MaskSettings = Field(default_factory=MaskSettings, description="The automatic masks.")
     photometry: list[BandSettings] = Field(
         [], description="Bands of the same aperture, fitted with the spectra."
@@ -129,8 +172,8 @@ def fit_arguments(settings: StarsSettings, state: RunState) -> dict[str, Any]:
     options = {field.name: getattr(settings, field.name) for field in fields(StellarModel)}
     given = options.pop("populations")
     if given is not None:
-        options["populations"] = [Population(**p.model_dump(exclude_none=True)) for p in given]
-    options["attenuation"] = dust_law(settings.attenuation)
+        options["populations"] = [Population(**{k: _prior(v) for k, v in p if v is not None}) for p in given]
+    options["attenuation"] = settings.attenuation and dust_law(settings.attenuation)
     return {
         "spectra": state.spectra,
         "redshift": state.redshift,
@@ -154,18 +197,18 @@ def fit(settings: StarsSettings, state: RunState, errors: Any = None) -> Result:
 
 
 def check(settings: StarsSettings, state: RunState) -> list[str]:
-    """Build the model and the bins, and fit nothing."""
+    """Build the model and the bins, and screen the spectra as a fit does."""
     from popsynth.spectra.masks import lost_wind_lines
-    from popsynth.stars.fit import set_up
+    from popsynth.stars.problem import set_up
 
     arguments = fit_arguments(settings, state)
     del arguments["seed"]
     problem = set_up(**arguments)
     library = problem.forward.library
     remarks = [
-        f"pop{p + 1}: {age[0]:g}–{age[1]:g} Myr, Z = {z[0]:g}–{z[1]:g}, E(B−V) = {ebv[0]:g}–{ebv[1]:g}, "
+        f"{name}: {age[0]:g}–{age[1]:g} Myr, Z = {z[0]:g}–{z[1]:g}, E(B−V) = {ebv[0]:g}–{ebv[1]:g}, "
         f"from {block.grid.name}."
-        for p, (block, (age, z, ebv)) in enumerate(zip(library.block_of, library.bounds, strict=True))
+        for name, block, (age, z, ebv) in zip(library.names, library.block_of, library.bounds, strict=True)
     ]
     for observation in problem.observations:
         masks = ", ".join(f"{name} {mask.sum()}" for name, mask in observation.masks.items()) or "none"
@@ -195,6 +238,15 @@ def run(settings: StarsSettings, state: RunState) -> Result:
         arguments = fit_arguments(settings, state)
         result |= recovery_test(**arguments, errors=errors, trials=settings.recovery, max_age=max_age)
     return result
+
+
+def _prior(value: Any) -> Any:
+    from popsynth.stars import LogNormal, Normal
+
+    if not isinstance(value, PriorSettings):
+        return value
+    centre, width = value.normal or value.lognormal or (0, 0)
+    return (Normal if value.normal else LogNormal)(centre, width, value.bounds)
 
 
 def _band(band: BandSettings, ebv_mw: float) -> Any:

@@ -1,0 +1,60 @@
+"""What the likelihood takes as given, and how a best fit's residuals revise it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from popsynth.core.units import Array
+from popsynth.stars.forward import AT_REST, Kinematics, Solutions
+from popsynth.stars.kinematics import kinematic_derivatives, refine_kinematics
+from popsynth.stars.noise import Noise, NoiseTerms
+from popsynth.stars.problem import Problem
+
+_SETTLED = (8.0, 0.5)  # a smaller gain in −2 ln likelihood changes no interval; or no fit under white noise
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """Each spectrum's kinematics and noise, and each band's weight."""
+
+    kinematics: list[Kinematics]
+    noise: list[Noise]
+    band_factors: Array  # on their errors
+
+
+def first_conditions(problem: Problem) -> Conditions:
+    """From the pilot fits."""
+    model, redshift = problem.forward.library.model, problem.forward.redshift
+    motions, noises = [], []
+    for observation, pilot in zip(problem.observations, problem.pilots, strict=True):
+        noise = NoiseTerms(observation, redshift, model).noise(pilot.noise.model, max(pilot.noise.ebv, 0))
+        if model.scale_noise and not model.as_published:
+            noise = replace(pilot.noise, terms=noise.terms, ebv=noise.ebv)
+        motions.append(pilot.kinematics if model.fit_kinematics else AT_REST)
+        noises.append(replace(noise, slopes=pilot.slopes) if model.fit_kinematics else noise)
+    return Conditions(motions, noises, np.ones(len(problem.bands)))
+
+
+def revised_conditions(problem: Problem, before: Conditions, solution: Solutions) -> Conditions:
+    """Those that the residuals from `solution` ask for, or `before` itself if they would gain little."""
+    model, motions, noises, changed = problem.forward.library.model, [], [], False
+    for start, old, scale in zip(before.kinematics, before.noise, solution.scales[0], strict=True):
+        spectrum, motion = old.terms.observation.fitted, start
+        light = problem.forward.starlight(replace(solution, masses=solution.masses * scale))
+        flux, slopes = known = kinematic_derivatives(light, spectrum, start)
+        if model.fit_kinematics:
+            unmoved = replace(old, slopes=slopes[:, :0]).covariance
+            motion, (flux, slopes) = refine_kinematics(light, spectrum, unmoved, start, known)
+        noise = replace(old, model=flux, slopes=slopes[:, : old.slopes.shape[1]])
+        if model.scale_noise:
+            noise = noise.refitted(2)
+            changed |= (
+                noise.cost(spectrum.flux - flux) < old.cost(spectrum.flux - flux) - _SETTLED[old.terms.white]
+            )
+        motions.append(motion)
+        noises.append(noise)
+    return (
+        replace(before, kinematics=motions, noise=noises)
+        if changed or motions != before.kinematics
+        else before
+    )

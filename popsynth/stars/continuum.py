@@ -1,0 +1,41 @@
+"""The fitted stars, back out of a Result, on any spectrum's pixels."""
+
+import numpy as np
+
+from popsynth.core.errors import InputError
+from popsynth.core.result import Result
+from popsynth.core.spectrum import Spectrum
+from popsynth.stars.forward import Kinematics, instrument_operator
+from popsynth.stars.observations import covered
+
+
+def stellar_continuum(result: Result, spectrum: Spectrum) -> Spectrum:
+    """The best model on the pixels of `spectrum`, at its resolution; masked where the grid has none.
+
+    It takes the flux scale, calibration and kinematics of the fitted spectrum that it overlaps most.
+    """
+    if "stars/model/flux" not in result.arrays:
+        raise InputError("this result holds no stellar fit. Give one from fit_stars, or add [stars].")
+    wave, fwhm, flux = (result.arrays[f"stars/model/{key}"].value for key in ("wave", "fwhm", "flux"))
+    settings = result.meta["stars"]
+
+    def likeness(number: int) -> tuple[float, bool]:
+        fitted = result.arrays[f"stars/spectrum{number}/wave"].value[[0, -1]]
+        shared = min(fitted[1], spectrum.wave[-1]) - max(fitted[0], spectrum.wave[0])
+        return shared > 0 and settings["spectra"][number - 1] == spectrum.name, shared
+
+    number = max(range(1, len(settings["spectra"]) + 1), key=likeness)
+    key = f"stars/spectrum{number}"
+    motion = Kinematics(
+        *(
+            result[f"stars.spectrum{number}.{name}"].best ** n
+            for n, name in ((1, "velocity"), (2, "broadening"))
+        )
+    )
+    operator, part = instrument_operator(wave, fwhm, spectrum, settings["redshift"], motion)
+    calibration = np.interp(
+        spectrum.wave, result.arrays[f"{key}/wave"].value, result.arrays[f"{key}/calibration"]
+    )
+    model = calibration * (operator @ flux[part])
+    mask = ~covered(spectrum, settings["redshift"], wave)
+    return spectrum.replace(flux=model, error=np.ones(model.size), mask=mask, has_errors=False)

@@ -1,0 +1,82 @@
+"""The dust curve: a law, or Calzetti's with a fitted slope and curvature.
+
+k(λ) ∝ k_law(λ) · exp(δ·x + c·x²), with x = ln(λ / 3000 Å), scaled so that E(B−V) keeps its meaning. δ is the
+slope of Noll et al. 2009. With c, it follows the SMC's, Reddy's and power laws to 7% over 1100–9000 Å.
+"""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+from scipy.special import ive
+
+from popsynth.core.attenuation import TAU_PER_MAG, DustLaw, dust_k
+from popsynth.core.units import Array
+
+_SLOPE_WIDTH, _CURVATURE = 0.17, (0.02, 0.07)  # a standard deviation; a mean and a standard deviation
+_THIN_SLOPE, _THIN, _THICK = -0.6, 0.13, 0.7  # the slope's mean without dust; two values of E(B−V)
+_PIVOT = 3000.0  # Å
+_BENT_UNTIL = 10_000.0  # Å: beyond it the law keeps its own shape
+_B_AND_V = np.array([4400.0, 5500.0])
+_GREYEST = 0.25  # of the law's E(B−V)/A_V: R_V stays under 16
+_ORDERS = np.arange(1, 25)
+
+
+def curve_shapes(scores: Array, ebv: Array) -> Array:
+    """The prior: [row, (slope, curvature)] from standard normal `scores`, given each row's reddening.
+
+    Thin dust has steep and varied curves, and thick dust Calzetti's (Salim et al. 2018).
+    """
+    slope, curvature = scores.T / np.sqrt(1 + (ebv / _THICK) ** 2)
+    return np.array(
+        [_THIN_SLOPE * np.exp(-ebv / _THIN) + _SLOPE_WIDTH * slope, _CURVATURE[0] + _CURVATURE[1] * curvature]
+    ).T
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The optical depth per magnitude of E(B−V) at some rest wavelengths."""
+
+    wave: Array
+    depth: Array  # of the law itself
+
+    @classmethod
+    def of(cls, law: DustLaw, wave: Array) -> "Curve":
+        """The curve of `law` at rest ångströms."""
+        return cls(wave, TAU_PER_MAG * dust_k(law, wave))
+
+    @cached_property
+    def _powers(self) -> Array:
+        x = np.log(np.minimum(np.r_[_B_AND_V, self.wave], _BENT_UNTIL) / _PIVOT)
+        return np.array([x, x * x])
+
+    def __call__(self, shapes: Array) -> Array:
+        """[row, wavelength] for `shapes` [row, (slope, curvature)] or one row; without any, the law's."""
+        if not shapes.shape[-1]:
+            return self.depth
+        factor = np.exp(self._powers.T @ shapes.T)
+        colour = np.maximum(_colour_weights() @ factor[:2], _GREYEST * factor[1])
+        return self.depth * (factor[2:] / colour).T
+
+    def interpolation(self, ebv_range: float, tolerance: float, fewest: int) -> tuple["Curve", Array]:
+        """Nodes, and weights [wavelength, node] that give exp(−E·depth) from its values at them.
+
+        They are Chebyshev nodes in the depth, enough for a relative `tolerance` over ±`ebv_range` by the
+        series' coefficients (Abramowitz & Stegun 9.6.34).
+        """
+        middle, half = (self.depth.max() + self.depth.min()) / 2, max(np.ptp(self.depth) / 2, 1e-9)
+        error = 2 * ive(_ORDERS, half * ebv_range) * np.exp(half * ebv_range)
+        count = max(int(np.sum(error > tolerance)) + 1, fewest)
+        angles = np.pi * (np.arange(count) + 0.5) / count
+        to_weights = np.cos(np.outer(np.arange(count), angles)) * np.r_[1, [2] * (count - 1)][:, None] / count
+        depth, order = middle + half * np.cos(angles), np.argsort(self.depth)
+        nodes = Curve(np.interp(depth, self.depth[order], self.wave[order]), depth)
+        return nodes, chebvander((self.depth - middle) / half, count - 1) @ to_weights
+
+
+@cache
+def _colour_weights() -> Array:
+    """What takes the factors at B and V to the factor on k(B) − k(V) of Calzetti's law."""
+    k = dust_k("calzetti00", _B_AND_V) * [1, -1]
+    return k / k.sum()

@@ -1,0 +1,79 @@
+"""Real starbursts, and the inputs of the test data's cases/stars, with default settings."""
+
+import runpy
+
+import pytest
+
+import popsynth
+from popsynth.workflow import runner
+
+
+@pytest.fixture
+def case(data):
+    return lambda name: data.parent / f"cases/stars/{name}.toml"
+
+
+def test_real_starbursts_agree_with_themselves_and_with_published_ages(data):
+    figures = runpy.run_path(data.parent / "score_starbursts.py")["score"](data / "starbursts")
+    assert figures["pairs over 2 sigma apart"] <= 1
+    assert figures["rms change of log Q"] <= 0.2
+    assert figures["rms change of log age"] <= 0.17
+    assert figures["median error of log Q"] <= 0.3
+    assert figures["median error of log age"] <= 0.2
+    assert figures["share within 2 sigma of the gas"] >= 0.9
+    assert figures["share of ages within 0.3 dex of published"] >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "truths"),
+    [
+        ("low_counts", {"stars.pop1.age": 3, "stars.mass": 3e8, "feedback.q_h": 8.4e54}),
+        ("single_burst", {"stars.mass": 1e7}),
+        ("dusty", {"stars.light_weighted_ebv": 1.2, "feedback.q_h": 2.3e56}),
+        ("young_and_old", {"stars.old.age": 5000, "stars.mass": 5e9 / 0.66}),  # in geneva's IMF
+    ],
+)
+def test_the_truth_is_in_the_interval(case, name, truths):
+    result = popsynth.run(case(name))
+    for key, truth in truths.items():
+        assert result[key].percentile(10) < truth < result[key].percentile(90)
+    assert not result.flags
+
+
+@pytest.mark.parametrize(("name", "age"), [("elliptical", 10_000), ("post_starburst", 1000)])
+def test_old_galaxies_are_old_and_their_feedback_is_a_limit(case, name, age):
+    result = popsynth.run(case(name))
+    assert result["stars.light_weighted_age"].median == pytest.approx(age, rel=0.2)
+    assert {result[f"feedback.{key}"].limit for key in ("q_h", "p_wind", "p_sn")} == {"upper"}
+
+
+def test_the_sunburst_arcs_red_end_is_named(case):
+    result = popsynth.run(case("sunburst"))
+    assert result.arrays["stars/spectrum1/bad_stretches"].value.max() > 8200
+    assert result["stars.spectrum1.noise_scale"].best < 2
+    assert 2.5 < result["stars.light_weighted_age"].median < 4.5
+    assert not result.flags
+
+
+def test_a_discordant_band_is_named_and_does_not_drive_the_fit(case):
+    good, off = popsynth.run(case("bands")), popsynth.run(case("band_off"))
+    assert not good.flags
+    assert list(off.flags) == ["stars.photometry.sdss_i"]
+    assert good["feedback.p_sn"].low < off["feedback.p_sn"].median < good["feedback.p_sn"].high
+
+
+@pytest.mark.parametrize("action", [runner.check, popsynth.run])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("redshift_typo", r"z = 0\.0206"),
+        ("rest_frame", r'z = 0\.0000.*frame = "rest"'),
+        ("swapped_columns", "exchanged"),
+        ("spectrum_twice", "count twice"),
+        ("band_99", "no apparent magnitude"),
+        ("band_absolute", "no apparent magnitude"),
+    ],
+)
+def test_check_and_fit_refuse(case, action, name, message):
+    with pytest.raises(popsynth.InputError, match=message):
+        action(case(name))
