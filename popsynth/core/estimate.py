@@ -72,14 +72,14 @@ class Estimate:
         return replace(self, best=self.best if bound is None else bound, limit=limit)
 
     def or_upper_limit(self, allowed: float) -> "Estimate":
-        """For an amount that may be nothing: an upper limit if it is zero, or over 5% of its samples are.
+        """For an amount that may be nothing: an upper limit if it is zero, or its 68% interval reaches zero.
 
         The limit is the 95th percentile of the samples above zero, or `allowed` if that is more, so it is set
-        by the data, however likely the prior makes zero. A millionth of the limit counts as zero.
+        by the data, however likely the prior makes zero.
         """
         values = self.samples if self.samples.size else np.array([self.best])
-        some = values[values > 1e-6 * max(values.max(), allowed)]
-        if some.size >= 0.95 * values.size or not (some.size or allowed > 0):
+        some = values[values > 0]
+        if some.size >= 0.84 * values.size or not (some.size or allowed > 0):
             return self
         return replace(self, best=max(np.percentile(some, 95) if some.size else 0, allowed), limit="upper")
 

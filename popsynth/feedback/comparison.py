@@ -73,8 +73,10 @@ def compare_models(
         for full_name in filter(fit.__contains__, _COMPARED):
             key, estimate = full_name.partition(".")[2], fit[full_name]
             values[key] = estimate
-            for suffix, number in (("", estimate.median), ("_low", estimate.low), ("_high", estimate.high)):
+            value = estimate.best if estimate.limit else estimate.median
+            for suffix, number in (("", value), ("_low", estimate.low), ("_high", estimate.high)):
                 row[key + suffix] = number * estimate.unit
+            row[f"{key}_limit"] = estimate.limit or ""
         stars = fit.meta["stars"]
         rows.append(
             row

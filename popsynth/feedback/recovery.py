@@ -67,6 +67,8 @@ def recovery_test(
     percentiles = np.empty((trials, len(names), 5))
     for trial in track(range(trials), "Refitting simulations"):
         refit = summarised(find_best_fit(_simulated(best, truth, rng)), errors, trial + 1)
+        if refit.meta["stars"]["errors"] == "none":
+            raise InputError("a recovery test needs a free parameter. Give one a range.")
         percentiles[trial] = [np.percentile(refit[name].samples, [2.5, 16, 50, 84, 97.5]) for name in names]
 
     true, medians = (

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from popsynth.core.errors import InputError
 from popsynth.core.jit import kernel
 from popsynth.core.progress import track
 from popsynth.core.units import Array
@@ -119,6 +120,8 @@ def sample_tempered(
     `modes` [m, size] are known peaks, kept even if too narrow for cooling to find.
     """
     walk = _Walk(density, rng.standard_normal((4 * _PARTICLES, size)), rng)
+    if np.sum(walk.levels > -1e199) < _PARTICLES / 8:
+        raise InputError("the priors leave almost no solution that the data allow. Widen their bounds.")
     mixture, seen = _cool(walk)
     peaks = [] if modes is None else [_about_modes(density, modes, rng)]
     starts, history, fewest = walk.points.copy(), [], math.ceil(_ROUNDS[0] * max(effort, 1))
@@ -178,9 +181,9 @@ def _evidence(walk: _Walk, mixture: Mixture, points: Array, levels: Array) -> tu
     ]
     evidence = float(np.median(ratios[0]))
     for _ in range(20):
-        theirs, ours = expit(ratios[1] - evidence) + 1e-300, expit(evidence - ratios[0])
+        theirs, ours = expit(ratios[1] - evidence) + 1e-300, expit(evidence - ratios[0]) + 1e-300
         evidence += math.log(theirs.mean() / ours.mean())
-    variance = theirs.var() / theirs.mean() ** 2 / theirs.size + ours.var() / ours.mean() ** 2 / _PARTICLES
+    variance = np.var(theirs / theirs.mean()) / theirs.size + np.var(ours / ours.mean()) / _PARTICLES
     return evidence, math.sqrt(variance)
 
 

@@ -63,6 +63,7 @@ class _Fitted:
         )
         # Results of the first release hold no bands.
         self.band = np.asarray(arrays.get("model_band", [arrays["model"]] * 2)) / self.unit
+        self.stellar = np.asarray(arrays.get("stellar", arrays["model"])) / self.unit
         self.model_error = np.asarray(arrays.get("model_error", 0 * self.error)) / self.unit
         if "model_error" in arrays:
             self.error = self.error * result[f"stars.spectrum{number}.noise_scale"].best
@@ -92,6 +93,10 @@ class _Fitted:
                 wave, *self.band[:, shown], color=style.MODEL, alpha=0.45, lw=0, label="68% of the samples"
             )
         top.plot(wave, model, color=style.MODEL, lw=1.5 * width, label="model")
+        if np.any(np.abs(self.stellar / self.model - 1)[shown & ~self.mask] > 0.05):
+            top.plot(
+                wave, self.stellar[shown], color="0.45", lw=width, ls="--", label="before calibration and gas"
+            )
         for flux, (name, settings, colour) in zip(self.components, populations(result), strict=True):
             top.plot(
                 wave,
@@ -137,11 +142,12 @@ class _Fitted:
 
 def _overview(result: Result, spectra: list[_Fitted]) -> Figure:
     age = result["stars.light_weighted_age"]
-    figure = style.new_figure(13, 0.8 + 3.9 * len(spectra), f"Stellar fit: light-weighted age {age}")
+    title = f"Stellar fit: light-weighted age {age if age.median < 1000 else age.to('Gyr')}"
+    figure = style.new_figure(13, 0.8 + 3.9 * len(spectra), title)
     axes = figure.subplots(2 * len(spectra), height_ratios=[3, 1] * len(spectra))
     for spectrum, top, bottom in zip(spectra, axes[::2], axes[1::2], strict=True):
         bottom.sharex(top)
-        spectrum.draw(result, top, bottom, spectrum.wave[[0, -1]], 0.5)
+        spectrum.draw(result, top, bottom, spectrum.wave[~spectrum.mask][[0, -1]] * [0.99, 1.01], 0.5)
         top.set_title(spectrum.name, loc="left", fontsize="medium", parse_math=False)
         top.set_ylabel(spectrum.label)
         bottom.set_ylabel("Residual (σ)")

@@ -58,7 +58,7 @@ def _ages(result: Result) -> Figure:
         axes.axvline(
             result[f"stars.{kind}_weighted_age"].median, color=style.MODEL, ls=line, label=f"{kind}-weighted"
         )
-    axes.set(xscale="log", xlabel="Age (Myr)", ylabel="Probability; peaks at the chance of being there")
+    axes.set(xscale="log", xlabel="Age (Myr)", ylabel="Probability (peak: the chance that it has stars)")
     axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(loc="outside right center", frameon=False)
     return figure

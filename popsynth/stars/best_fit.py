@@ -36,6 +36,7 @@ class BestFit:
     likelihood: Likelihood
     coordinates: Array
     solution: Solutions
+    shortfall: float  # by how much its χ² exceeds the pilot fits', under their errors
 
     def fluxes(self, spectrum: int, rows: Solutions) -> Array:
         """[row, bin]: the models on all bins of a spectrum, times their flux scales."""
@@ -52,18 +53,22 @@ class BestFit:
         return np.reshape(fluxes, (-1, len(rows.masses))).T
 
     def without_unneeded(self) -> tuple[Solutions, np.ndarray]:
-        """The best fit once the populations that gain too little are dropped, and which masses those are.
+        """The best fit once the populations that gain too little are dropped, and which components those are.
 
         The paper's method drops none from its fit.
         """
         search = Search(self.likelihood, np.random.default_rng(0))
         kept, z, cost = search.subsets(self.coordinates)
         chosen = np.argmin(cost + _PER_POPULATION * kept.sum(axis=1))
-        if self.likelihood.library.model.as_published or not chosen:
-            return self.solution, ~kept[chosen]
-        first = np.zeros(1, int)
-        polished = search.relax(z[None, [chosen]], first, kept[[chosen]], polish=True)[0][0]
-        return self.likelihood.solutions(*search.solve(polished, first, kept[[chosen]])[:2])[0], ~kept[chosen]
+        library, solution = self.likelihood.library, self.solution
+        if chosen and not library.model.as_published:
+            first, only = np.zeros(1, int), kept[[chosen]]
+            polished = search.relax(z[None, [chosen]], first, only, polish=True)[0][0]
+            solution = self.likelihood.solutions(*search.solve(polished, first, only)[:2])[0]
+        spare, light = ~kept[chosen, library.mass_slots], solution.masses[0] / solution.physical[0, :, 0]
+        for group in library.interchangeable():  # any can stand in for another, so the faintest are meant
+            spare[group] = (np.argsort(np.argsort(light[group[:, 0]])) < spare[group[:, 0]].sum())[:, None]
+        return solution, spare
 
 
 def find_best_fit(problem: Problem, given: Conditions | None = None) -> BestFit:
@@ -82,6 +87,7 @@ def find_best_fit(problem: Problem, given: Conditions | None = None) -> BestFit:
 
     own = list(starmap(templates, enumerate(conditions.kinematics)))
     parameters, known = Parameters(forward.library, scale_priors(problem, own, ebv.mean())), None
+    shortfall: float | None = None
     for _ in range(_MAX_PASSES):
         own = list(starmap(templates, enumerate(conditions.kinematics)))
         spectra = [
@@ -93,7 +99,10 @@ def find_best_fit(problem: Problem, given: Conditions | None = None) -> BestFit:
         if not given and forward.library.model.scale_noise:
             trial = _without_discordant_bands(trial, fit)
         conditions, known = replace(conditions, band_factors=trial.band_factors), trial.coordinates
-        best = BestFit(problem, conditions, own, trial.likelihood, known[0], trial.solution)
+        if shortfall is None:
+            pilots = (n.covariance.whiten((n.terms.flux - n.model)[:, None]) for n in conditions.noise)
+            shortfall = trial.cost - sum(np.sum(residuals**2) for residuals in pilots)
+        best = BestFit(problem, conditions, own, trial.likelihood, known[0], trial.solution, shortfall)
         if not best.solution.masses.any():
             raise InputError(
                 "no positive amount of starlight fits these data. Check the fluxes and the masks."

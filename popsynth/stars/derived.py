@@ -49,7 +49,7 @@ class DerivedValues:
         )
         with np.errstate(divide="ignore", invalid="ignore"):
             for label, own in zip(self._library.names, self._member.T, strict=True):
-                light = np.where(self._fuv[:, own].any(axis=1, keepdims=True), self._fuv[:, own], 1)
+                light = np.where(self._bare_fuv[:, own].any(axis=1, keepdims=True), self._bare_fuv[:, own], 1)
                 found[f"{label}.age"] = (
                     _mean(ages[:, own], light) if own.sum() > 1 else ages[:, own][:, 0],
                     u.Myr,
@@ -62,7 +62,8 @@ class DerivedValues:
             found |= {
                 "mass": (masses.sum(axis=1), u.Msun),
                 "mass_weighted_age": (_mean(np.where(self._constant, ages / 2, ages), masses), u.Myr),
-                "light_weighted_age": (_mean(self._light_ages(), seen), u.Myr),
+                "light_weighted_age": (_mean(self._light_ages(_FUV), seen), u.Myr),
+                "light_weighted_age_v": (_mean(self._light_ages(_VISUAL), visual), u.Myr),
                 "light_weighted_metallicity": (_mean(metals, seen), u.one),
                 "light_weighted_ebv": (_mean(ebv, seen), u.mag),
                 "sfr_10": (self._mean_rate(10.0), u.Msun / u.yr),
@@ -117,14 +118,14 @@ class DerivedValues:
             return np.full((1, 1, 1), np.nan)
         return np.exp(-np.atleast_2d(depth).T[..., None] * self._solutions.physical[..., 2])
 
-    def _light_ages(self) -> Array:
-        """[row, component]: the mean age of the FUV light. For a constant rate, ∫t·L dt / ∫L dt."""
+    def _light_ages(self, windows: Array) -> Array:
+        """[row, component]: the mean age of the light in one window. For a constant rate, ∫t·L dt / ∫L dt."""
         if not self._constant.any():
             return self._solutions.physical[..., 0]
         node_ages = []
         for block in self._library.blocks:
             grid = block.bursts
-            window = (grid.wave > _FUV[0, 0]) & (grid.wave < _FUV[0, 1])
+            window = (grid.wave > windows[0, 0]) & (grid.wave < windows[0, 1])
             nodes = np.s_[block.metallicities, : block.ages.stop, window]
             light = grid.luminosities(nodes, self._library.model.covering_fraction).sum(axis=-1, dtype=float)
             ages = grid.ages[: block.ages.stop]

@@ -14,9 +14,12 @@ from scipy.special import ive
 from popsynth.core.attenuation import TAU_PER_MAG, DustLaw, dust_k
 from popsynth.core.units import Array
 
-_SLOPE_WIDTH, _CURVATURE = 0.17, (0.02, 0.07)  # a standard deviation; a mean and a standard deviation
-_THIN_SLOPE, _THIN, _THICK = -0.6, 0.13, 0.7  # the slope's mean without dust; two values of E(B−V)
+# The prior is on how much steeper than Calzetti's the curve is at 1500 and at 5000 Å. The means and widths
+# are about those of the built-in laws and of λ^−0.7 and λ^−1.3: the SMC's has 0.72 and 0.3.
+_FUV_TILT, _OPTICAL_TILT, _FOLLOWS = (0.21, 0.32), (0.05, 0.14), 0.35
+_THIN_TILT, _THIN, _THICK = 0.3, 0.1, 0.65  # the FUV's further tilt without dust; two values of E(B−V)
 _PIVOT = 3000.0  # Å
+_FROM_TILTS = -np.linalg.inv([[1, 2 * np.log(wave / _PIVOT)] for wave in (1500, 5000)])
 _BENT_UNTIL = 10_000.0  # Å: beyond it the law keeps its own shape
 _B_AND_V = np.array([4400.0, 5500.0])
 _GREYEST = 0.25  # of the law's E(B−V)/A_V: R_V stays under 16
@@ -28,10 +31,10 @@ def curve_shapes(scores: Array, ebv: Array) -> Array:
 
     Thin dust has steep and varied curves, and thick dust Calzetti's (Salim et al. 2018).
     """
-    slope, curvature = scores.T / np.sqrt(1 + (ebv / _THICK) ** 2)
-    return np.array(
-        [_THIN_SLOPE * np.exp(-ebv / _THIN) + _SLOPE_WIDTH * slope, _CURVATURE[0] + _CURVATURE[1] * curvature]
-    ).T
+    fuv = _FUV_TILT[1] * scores[:, 0] + _THIN_TILT * np.exp(-ebv / _THIN)
+    optical = _OPTICAL_TILT[0] + _OPTICAL_TILT[1] * scores[:, 1] + _FOLLOWS * fuv
+    tilts = np.array([_FUV_TILT[0] + fuv, optical]) / np.sqrt(1 + np.minimum(ebv / _THICK, 2) ** 4)
+    return (_FROM_TILTS @ tilts).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ from popsynth.stars.uncertainty import Samples, refit_perturbed, sample_posterio
 
 Errors = Literal["posterior", "monte-carlo", "none"]
 MAX_REFITS = 2000
+_HOPELESS = 4.0  # χ² per bin, beyond that of a free mix
 _METHODS = {
     "posterior": "Intervals come from the posterior, sampled by tempering.",
     "monte-carlo": "Intervals come from refits of the data with added noise.",
@@ -62,7 +63,15 @@ def add_errors(
     """Sample around a best fit, and put everything in a Result."""
     for noise in best.conditions.noise:
         check_explained(noise, "these populations")
-    library, rng = best.likelihood.library, random_stream(seed, "stellar errors")
+    library = best.likelihood.library
+    if not library.model.as_published and best.shortfall > _HOPELESS * sum(
+        noise.model.size for noise in best.conditions.noise
+    ):
+        raise InputError(
+            "these populations cannot explain the data. Check their priors and fixed values: ages are in Myr "
+            "and masses in solar masses, not their logarithms."
+        )
+    rng = random_stream(seed, "stellar errors")
     if not best.likelihood.parameters.size and all(prior.is_fixed for prior in library.mass_priors):
         errors = "none"
     point: Solutions | None = None
@@ -70,10 +79,10 @@ def add_errors(
     members = library.owners[:, None] == np.arange(library.count)
     if errors == "posterior":
         samples = sample_posterior(best, effort, rng)
-        unneeded = np.mean(samples.solutions.masses @ members == 0, axis=0) > 0.05
+        unneeded = np.mean(samples.solutions.masses @ members == 0, axis=0) > 0.16  # as `or_upper_limit`
     else:
         point, spare = best.without_unneeded()
-        unneeded = ~(~spare[library.mass_slots] @ members)
+        unneeded = ~(~spare @ members)
         samples = refit_perturbed(best, refits, rng) if errors == "monte-carlo" else None
     result = summarise(best, point, samples, unneeded, rng)
     if samples is not None and errors == "posterior":

@@ -19,6 +19,8 @@ STOCHASTIC_MASS = 1e5  # M☉: it holds about 200 O stars at birth, so Q(H) scat
 _PRIOR_LIKE = 0.15  # the largest difference between cumulative distributions that counts as none
 _POOR_FIT = 0.13  # of the flux: the models' errors on real starbursts are 1–10%
 _POOR_WHITE_FIT = 10.0  # χ² per bin; real starbursts give 0.3–6
+_FEATURES_SHOW = 10.0  # S/N per bin: the lines of any stars then show
+_SHORTFALL = 50.0  # in χ²; the default populations come within 30 on real starbursts
 _PILED = 0.03  # a median within this share of the prior from a bound is held by it
 _LABELS = {"age": "age", "metallicity": "metallicity", "ebv": "E(B−V)", "mass": "mass"}
 
@@ -30,11 +32,17 @@ def stellar_flags(best: BestFit, samples: Samples | None, result: Result, unneed
         found.notes["stars.normalised"] = (
             "The spectra are normalised, so there are no masses and no feedback."
         )
+    if not best.problem.has_ultraviolet and ("old" not in library.names or unneeded[-1]):
+        found.notes["stars.metallicity"] = (
+            "Without ultraviolet lines, the metallicity of young stars rests on the models' colours, and is "
+            "less certain than its errors say. Give the gas's as a prior."
+        )
     for p, name in enumerate(library.names):
         if unneeded[p]:
             found.notes[f"stars.{name}.not_needed"] = (
-                f"The data do not need {'old stars' if name == 'old' else name}: the mass is only bounded, "
-                "and the age, metallicity and dust are not measured."
+                f"The data can do without {'old stars' if name == 'old' else name}, if the others take the "
+                "light: the mass is only bounded, and the age, metallicity and dust hold only if there are "
+                "such stars."
             )
         elif name != "old":
             found |= _about_population(best, p, result)
@@ -135,14 +143,27 @@ def _binds(best: BestFit, prior: Prior, bound: float) -> bool:
 def _about_data(best: BestFit, result: Result) -> Result:
     problem, found = best.problem, Result()
     spectra = [observation.spectrum for observation in problem.observations]
-    if lost := lost_wind_lines(spectra, problem.forward.redshift):
+    if best.shortfall > _SHORTFALL and not problem.forward.library.model.as_published:
+        found.flags["stars.contradicted"] = (
+            f"These populations fit far worse than a free mix of stars does (by {best.shortfall:.0f} in χ²), "
+            "so the data contradict their priors or fixed values. Widen them."
+        )
+    stretch = 1 + problem.forward.redshift
+    for low, high in problem.forward.library.model.rest_mask:
+        if all(high * stretch < s.wave[0] or low * stretch > s.wave[-1] for s in spectra):
+            found.notes["stars.rest_mask"] = (
+                f"rest_mask {low:g}–{high:g}, in rest ångströms, lies outside every spectrum."
+            )
+    if problem.has_ultraviolet and (lost := lost_wind_lines(spectra, problem.forward.redshift)):
         found.notes["stars.wind_lines"] = (
             f"Masked or not covered: {', '.join(lost)}. These wind lines carry the youngest age, "
             "which is less certain without them."
         )
     if max(pilot.score for pilot in problem.pilots) < CLEAR / 2:
-        (found.notes if problem.has_ultraviolet else found.flags)["stars.featureless"] = (
-            "No stellar feature stands out from the noise, so the ages rest on the colours and the priors."
+        faint = all(np.median(o.fitted.flux / o.fitted.error) < _FEATURES_SHOW for o in problem.observations)
+        (found.notes if problem.has_ultraviolet and faint else found.flags)["stars.featureless"] = (
+            "No stellar feature stands out from the noise, so the ages rest on the colours and the priors. "
+            "Check that the light is not an AGN's."
         )
     for s, (spectrum, noise) in enumerate(zip(spectra, best.conditions.noise, strict=True)):
         key, factor = f"stars.spectrum{s + 1}", noise.amplitudes[0]

@@ -116,6 +116,10 @@ class Library:
         """One burst beyond the populations' ages, with the priors of the oldest on metallicity and dust."""
         age, metals, ebv, _ = max(priors, key=lambda row: row[0].bounds[1])
         grid = old_grid(bursts[0])
+        if grid is None and self.model.old_stars:
+            raise InputError(
+                f"old_stars: masses do not convert to the IMF of {bursts[0].name!r}. Turn it off."
+            )
         if grid is None or age.bounds[1] >= _OLD_ALREADY or until < 2 * max(age.bounds[1], OLD_FROM):
             return
         ages = (max(age.bounds[1], OLD_FROM), min(until, grid.ages[-1]))
@@ -172,10 +176,16 @@ class Library:
 
     def interchangeable(self) -> list[np.ndarray]:
         """Groups of populations that only their order tells apart, as [population, component]."""
-        groups: dict[Population, list[np.ndarray]] = {}
+        groups: dict[tuple, list[np.ndarray]] = {}
         for p, priors in enumerate(self.population_priors):
-            if sum(prior in row for prior in priors for row in self.population_priors) == len(priors):
-                groups.setdefault(self.populations[p], []).append(np.flatnonzero(self.owners == p))
+            # A value that is tied must be the same one for them all; any other, only of the same kind.
+            tied = [sum(prior in row for row in self.population_priors) > 1 for prior in priors]
+            kinds = [
+                prior if tie else replace(prior, owner="") for prior, tie in zip(priors, tied, strict=True)
+            ]
+            groups.setdefault((self.histories[p], self.block_of[p], *kinds), []).append(
+                np.flatnonzero(self.owners == p)
+            )
         return [np.array(group) for group in groups.values() if len(group) > 1]
 
 
@@ -214,6 +224,10 @@ def _source(populations: list[Population], p: int, name: str) -> int:
     earlier = [f"pop{number + 1}" for number in range(p)]
     if tie not in earlier:
         raise InputError(f'pop{p + 1}: {name} is {tie!r}. Tie it to an earlier population, such as "pop1".')
+    if name in ("age", "mass") and populations[earlier.index(tie)].history == "free":
+        raise InputError(
+            f"pop{p + 1}: {name} is tied to {tie}, whose free history has no one {name}. Untie it."
+        )
     return _source(populations, earlier.index(tie), name)
 
 
@@ -229,9 +243,7 @@ def _blocks(grids: list[Grid], bursts: list[Grid], bounds: Array) -> tuple[list[
                 below, _, share = locate(nodes, bounds[p, axis], f"pop{p + 1}: the {AXES[axis]} prior")
                 reached.extend(below + share)
             spans.append(slice(int(min(reached) + 1e-9), int(np.ceil(max(reached) - 1e-9)) + 1))
-        per_mass = (
-            1.0 if burst_grid is bursts[0] else mass_conversion(bursts[0].meta["imf"], grid.meta["imf"])
-        )
+        per_mass = 1.0 if burst_grid is bursts[0] else mass_conversion(bursts[0], grid)
         blocks[grid] = Block(grid, burst_grid, spans[0], spans[1], offset, per_mass)
         offset += blocks[grid].shape[0] * blocks[grid].shape[1]
     return list(blocks.values()), [blocks[grid] for grid in grids]

@@ -18,7 +18,7 @@ from popsynth.stars.noise import Noise
 from popsynth.stars.parameters import Parameters
 from popsynth.stars.photometry import BandData
 
-_EBV_RANGE = 0.4  # about the first fit's, over which the dust factor is good to its tolerance
+_EBV_RANGE, _WIDEST_RANGE = 0.35, 1.5  # about the first fit's: there the dust factor is within its tolerance
 # σ: a direction in which typical templates differ by less is dropped. The second is for white noise.
 _NEGLIGIBLE = (0.12, 0.04)
 _SKETCH = 96  # random models that find the directions; doubled while they need most of them
@@ -82,8 +82,10 @@ def _dust_functions(forward: ForwardModel, curve: Curve, reference: Array) -> tu
     reach = np.abs(bounds - reference[0]).max()
     if model.as_published:  # white noise leaves no slack
         nodes, functions = curve.interpolation(reach, 2e-5, 1)
-    else:
-        nodes, functions = curve.interpolation(min(reach, _EBV_RANGE), 5e-3, 4 if model.fits_curve else 1)
+    else:  # pooled screens stay close to the common one, and a user's need not
+        pooled = all(priors[2].given is None for priors in forward.library.population_priors)
+        reach = min(reach, _EBV_RANGE + reference[0] / 2 if pooled else _WIDEST_RANGE)
+        nodes, functions = curve.interpolation(reach, 5e-3, 4 if model.fits_curve else 1)
     ebv, shape = reference[0], reference[1:]
     return nodes, functions * np.exp(-ebv * curve(shape))[:, None], ebv * nodes(shape)
 
@@ -95,10 +97,16 @@ class Likelihood:
         self.parameters, self.library, self.segments = parameters, parameters.library, segments
         self.data = np.concatenate([segment.data for segment in segments])
         self.is_limit = np.concatenate([np.full(s.data.size, s.is_limit) for s in segments])
-        self._table = np.hstack([s.table.reshape(len(s.table), -1) for s in segments], dtype=np.float32)
+        # The table holds each flux scale's centre, which is e³³ for a normalised spectrum.
+        centres = np.zeros(len(segments))
+        centres[: len(parameters.scale_priors)] = [prior.centre for prior in parameters.scale_priors]
+        tables = [
+            s.table.reshape(len(s.table), -1) * np.exp(c) for s, c in zip(segments, centres, strict=True)
+        ]
+        self._table = np.hstack(tables, dtype=np.float32)
         self._shapes = np.array([segment.table.shape[1:] for segment in segments], np.uint64)
         self._nodes = Curve(*np.hstack([(s.nodes.wave, s.nodes.depth) for s in segments]))
-        self._reference = np.concatenate([segment.reference for segment in segments])
+        self._reference = np.concatenate([s.reference - c for s, c in zip(segments, centres, strict=True)])
         owners = np.repeat(np.arange(len(segments)), [segment.reference.size for segment in segments])
         self._scaled = 1.0 * (np.arange(len(parameters.scale_priors))[:, None] == owners)
         self._screens, screen_of = np.unique(self.library.slots[:, 2], return_inverse=True)

@@ -121,32 +121,31 @@ def integrate_masses(
     data: Array,
     is_limit: np.ndarray,
     light: Array,
-    fixed: Array,
-    looseness: float,
+    levels: Array,
+    looseness: Array,
     noise: Array,
-    density: Array,
-    masses: Array,
-) -> None:
-    """Fill `density` with ln ∫ exp(−χ²/2)·N(M; y, looseness·y) dM, and `masses` [mass, row] with a draw.
+) -> tuple[Array, Array]:
+    """ln ∫ exp(−χ²/2)·N(M; y, looseness·y) dM for each row, and a draw of the masses from that.
 
-    A level y is `fixed`, or else the mass whose vector is `light` [mass, row] times as long as the data.
-    Upper limits weigh the draw. `noise` is standard normal.
+    A level y is the mass whose vector is `light` times as long as the data, or else it is in `levels`. Those,
+    the standard normal `noise` and the masses are [mass, row]. Upper limits weigh the draw.
     """
-    n = fixed.size
+    n, density, masses = len(light), np.empty(len(vectors)), np.empty(light.shape)
     normal, pull, level, width = np.empty((n, n + 1)), np.empty(n), np.empty(n), np.empty(n)
     counted, limits = 1.0 - is_limit, np.flatnonzero(is_limit)
     squares = np.sum(counted * data**2)
     for row in range(density.size):
         _normal_equations(vectors[row], data, counted, normal)
         for i in range(n):
-            level[i] = light[i, row] * math.sqrt(squares / normal[i, i]) if light[i, row] else fixed[i]
-            width[i] = looseness * level[i] if light[i, row] else 0.0
+            level[i] = light[i, row] * math.sqrt(squares / normal[i, i]) if light[i, row] else levels[i, row]
+            width[i] = looseness[i] * level[i]
         chi2, volume = squares, 1.0
         for i in range(n):
             pull[i] = normal[i, n]
             for j in range(n):
                 pull[i] -= normal[i, j] * level[j]
             chi2 -= level[i] * (pull[i] + normal[i, n])
+        least = 1e-10 * chi2  # what rounding leaves of a level that is far too high
         for i in range(n):  # Cholesky, for the deviations from the levels in units of their widths
             pull[i] *= width[i]
             for j in range(i + 1):
@@ -160,7 +159,7 @@ def integrate_masses(
             chi2 -= pull[i] ** 2
             volume /= normal[i, i]
         for i in range(n - 1, -1, -1):
-            pull[i] += noise[row, i]
+            pull[i] += noise[i, row]
             for j in range(i + 1, n):
                 pull[i] -= normal[j, i] * pull[j]
             pull[i] /= normal[i, i]
@@ -170,4 +169,5 @@ def integrate_masses(
             for i in range(n):
                 excess += masses[i, row] * vectors[row, i, limit]
             chi2 += max(excess, 0.0) ** 2
-        density[row] = math.log(volume) - chi2 / 2
+        density[row] = math.log(volume) - max(chi2, least) / 2
+    return density, masses

@@ -92,7 +92,7 @@ def _plain_prior(name: str, prior: Normal | LogNormal) -> Normal | LogNormal:
         _plain(width, u.dex if logarithmic else UNITS[name], name),
     )
     if not (0 < width < math.inf and 0 <= centre < math.inf) or (logarithmic and not centre):
-        raise InputError(f"{name} has the prior {prior}. Give a positive centre and a positive width.")
+        raise InputError(f"the {name} prior has centre {centre:g} and width {width:g}. Give positive ones.")
     return type(prior)(centre, width, None if bounds is None else _plain_bounds(name, bounds))
 
 
@@ -102,7 +102,7 @@ def _rest_ranges(name: str, ranges: Any) -> tuple[tuple[float, float], ...]:
     except (TypeError, ValueError):
         pairs = ((0, 0),)
     if not all(0 <= low < high for low, high in pairs):
-        example = "[1250, 1700]" if name == "window" else "[[1608, 1623]]"
+        example = "[1250, 1700]" if name == "window" else "[[1608, 1623]], in double brackets"
         raise InputError(f"{name} must be in rest ångströms, with low before high, such as {example}.")
     return pairs
 

@@ -36,7 +36,6 @@ _BUMP = 2.0  # the 2175 Å bump's optical depth per magnitude of E(B−V); the M
 _RISE = 8.0  # the same for the far-UV rise, per squared ln λ from 1420 Å; the Milky Way's is 12
 _LINEAR_UNTIL = 0.5  # E(B−V)
 _ALL_LINES, _WIND_LINE = 0.1, 0.15  # of the depths of all the models' lines together, and of each wind line's
-_OTHER_AGES = 0.035  # of the light: errors in stellar evolution look like stars of other ages
 _POLYNOMIAL = 0.1  # of each Legendre term
 _STRETCH = 15  # bins
 _SPIKE = 5.0  # standard deviations
@@ -61,7 +60,7 @@ class Noise:
     smooth: Array  # the amplitude of each of the calibration's modes
     extra: Array  # [white or correlated, bin]: the variance that a spike or a bad stretch adds
     badness: Array  # per bin; over 1 where it loses weight
-    other_ages: Array  # [bin, age]: bursts' features, as shares of their continua
+    other_stars: Array  # [bin, mode]: how far the lines may be other stars', as shares of the continuum
     slopes: Array  # [bin, kinematic parameter]: the changes of the model that are marginalised
 
     @cached_property
@@ -77,15 +76,13 @@ class Noise:
     @cached_property
     def _line_strengths(self) -> Array:
         """[bin, mode]: the models' lines may be too weak or too strong, all together or each wind line, or
-        partly those of another age.
+        partly those of other stars.
 
         The worse that single lines are seen to fit, the more so.
         """
         features = self.model - continuum_of(self.model)
-        others = _OTHER_AGES * (self.other_ages * (self.model - features)[:, None] - features[:, None])
-        return np.hstack(
-            [features[:, None] * self.terms.line_groups * np.sqrt(self.amplitudes[1] / _LEAST[1]), others]
-        )
+        own = features[:, None] * self.terms.line_groups * np.sqrt(self.amplitudes[1] / _LEAST[1])
+        return np.hstack([own, self.other_stars * (self.model - features)[:, None]])
 
     @cached_property
     def _level(self) -> Array:

@@ -60,6 +60,12 @@ def prepare(
     named = {"input": native.mask} | automatic_masks(native, redshift, masks)
     named["rest_mask"] = in_ranges(native, (1 + redshift) * np.array(model.rest_mask))
     named["window"] = ~in_ranges(native, (1 + redshift) * np.array(model.window or (0, np.inf)))
+    if named["window"].all():
+        low, high = native.wave[[0, -1]] / (1 + redshift)
+        raise InputError(
+            f"{spectrum.name}: covers rest {low:.0f}–{high:.0f} Å, outside `window`, which is in rest "
+            "ångströms. Change the window, or remove this spectrum."
+        )
     masked = native.replace(mask=np.any(list(named.values()), axis=0))
     width = _bin_width(native, redshift, grid, model)
     binned = _degraded(rebin(masked, width) if not masked.mask.all() else masked, redshift, grid)

@@ -24,6 +24,7 @@ _STEADINESS = (
     0.5,
     0.7,
 )  # of a normal that is clipped to 0–1: a quarter of knots are bursts, a quarter steady
+BRIEF = -0.7  # the steadiness's coordinate at which episodes just begin to last
 _SCALE_DEGREES = 3  # of Student's t: its tails let a grossly wrong aperture be fitted, not fought
 _SCALE_RANGE = np.log(10)
 _FREE_SCALE_RANGE = np.log(300)
@@ -117,7 +118,7 @@ class Parameters:
             if pool.spread is not None:
                 scatter = expit(_DUST_SCATTER[0] + _DUST_SCATTER[1] * scores[pool.spread])
             offsets = scatter * (pool.contrasts.T @ scores[pool.columns[1:]])
-            widths = np.sqrt(1 - np.outer(np.sum(pool.contrasts**2, axis=0), scatter**2))
+            widths = np.sqrt(1 + 1e-9 - np.outer(np.sum(pool.contrasts**2, axis=0), scatter**2))
             common = given = scores[pool.columns[0]]
             if light is not None:
                 common = given - np.sum(pool.masses.T @ light.T * offsets / widths, axis=0)
@@ -142,7 +143,7 @@ class Parameters:
         return (ages + offsets).T, 1 / (1 + np.exp(-2 * offsets) * sides**2).T
 
     def solutions(self, values: Array, masses: Array, allowed: Array) -> Solutions:
-        """In physical units. Populations that only their order tells apart go youngest first."""
+        """In physical units. Populations that are alike go youngest first, absent last."""
         library, (ages, shares) = self.library, self.components(values)
         physical = values[:, library.slots]
         masses, allowed = (each[:, library.mass_slots] * shares for each in (masses, allowed))
@@ -150,7 +151,10 @@ class Parameters:
         bounds = np.array([prior.bounds for prior in library.priors])[library.slots]
         physical[..., :2] = np.clip(physical[..., :2], bounds[:, :2, 0], bounds[:, :2, 1])
         for group in library.interchangeable():
-            order = np.arange(len(values))[:, None, None], group[np.argsort(ages[:, group[:, 0]], axis=1)]
+            order = (
+                np.arange(len(values))[:, None, None],
+                group[np.lexsort([ages[:, group[:, 0]], masses[:, group[:, 0]] == 0])],
+            )
             for each in (physical, masses, allowed):
                 each[:, group] = each[order]
         return Solutions(physical, masses, np.exp(values[:, self.scales]), values[:, self.shapes], allowed)

@@ -16,6 +16,7 @@ from popsynth.stars.model import Band
 FNU = u.erg / (u.s * u.cm**2 * u.Hz)
 _LN_PER_MAG = 0.4 * np.log(10)
 _MODEL_ERROR = 0.04  # of the models' broad-band colours: docs/validation.md compares them with others'
+_RUNS = 48
 _PLAUSIBLE_AB = (0.0, 40.0)
 
 
@@ -28,8 +29,8 @@ class BandData:
     flux: float
     error: float
     is_limit: bool
-    templates: Array  # [grid pixel in the band, template]: its share of the band's flux, per solar mass
-    curve: Curve  # at those pixels
+    templates: Array  # [run of pixels in the band, template]: its share of the band's flux, per solar mass
+    curve: Curve  # at those runs
 
 
 def prepare_band(band: Band, forward: ForwardModel) -> BandData:
@@ -63,9 +64,15 @@ def prepare_band(band: Band, forward: ForwardModel) -> BandData:
         weights = curve.weights((low * stretch, high * stretch))
         lit = np.flatnonzero(weights > 1e-6 * weights.max())
         part = slice(lit[0], lit[-1] + 1)
-        light = library.templates(block, part) * (block.per_mass * forward.dilution * weights[part, None])
-        rows.append(np.pad(light, ((0, 0), (block.offset, library.size - block.offset - light.shape[1]))))
-        waves.append(block.grid.wave[part] * stretch)
+        # The dust factor is smooth, so runs of pixels can be summed at once.
+        runs = np.unique(np.linspace(0, part.stop - part.start, _RUNS, endpoint=False).astype(int))
+        light = np.add.reduceat(library.templates(block, part) * weights[part, None], runs)
+        after = library.size - block.offset - light.shape[1]
+        rows.append(np.pad(block.per_mass * forward.dilution * light, ((0, 0), (block.offset, after))))
+        floored = weights[part] + 1e-6 * weights.max()
+        waves.append(
+            stretch * np.add.reduceat(floored * block.grid.wave[part], runs) / np.add.reduceat(floored, runs)
+        )
     return BandData(
         curve.name,
         curve.pivot,

@@ -26,6 +26,7 @@ _OLD_AGES = (400.0, 1000.0, 3000.0, 10_000.0)
 _METALLICITIES = (0.001, 0.004, 0.02, 0.04)
 _REDDENINGS = np.arange(-0.3, MAX_EBV, 0.06)
 _SHIFTS = np.arange(-3000.0, 3001.0, 150.0)  # km/s
+_OTHER_AGES = 0.035  # of the light: errors in stellar evolution look like stars of other ages
 _AT_REST = 2.0  # the score by which another shift must beat none
 _ROUGH = 0.05  # of the flux: the error of a model before it is fitted
 _LINE_REACH = 0.01  # in ln λ
@@ -77,7 +78,11 @@ def pilot_fit(observation: Observation, redshift: float, grid: Grid, model: Stel
     shares = mix.weights * (np.exp(-noise.ebv * mix.depth) @ mix.templates) / noise.model.sum()
     old_share = float(shares @ (mix.ages > OLD_FROM))
     return Pilot(
-        motion, replace(noise, other_ages=mix.young_features(shares)), slopes, old_share, *_scores(noise)
+        motion,
+        replace(noise, other_stars=mix.other_stars(shares, noise.model)),
+        slopes,
+        old_share,
+        *_scores(noise),
     )
 
 
@@ -137,12 +142,12 @@ class _Mix:
             self._redshift, self._grids, spectra, self._law, np.full(len(spectra), ebv), np.empty(0)
         )
 
-    def young_features(self, shares: Array) -> Array:
-        """[bin, age]: the young bursts' features, at the metallicities that have the light's `shares`."""
+    def other_stars(self, shares: Array, model: Array) -> Array:
+        """`Noise.other_stars`, for the mix whose bursts have these `shares` of the light of `model`."""
         shape, count = self._light[0].shape[:2], self._light[0][..., 0].size
         young = (self.templates / self.templates.mean(axis=0))[:, :count].reshape(-1, *shape)
-        mixed = np.einsum("bza,z->ba", young, shares[:count].reshape(shape).sum(axis=1) + 1e-6)
-        return mixed / continuum_of(mixed) - 1
+        ages = np.einsum("bza,z->ba", young, shares[:count].reshape(shape).sum(axis=1) + 1e-6)
+        return _OTHER_AGES * (ages / continuum_of(ages) - (model / continuum_of(model))[:, None])
 
 
 def _reddened(model: Array, depth: Array, flux: Array, variance: Array) -> tuple[float, Array]:

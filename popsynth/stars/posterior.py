@@ -5,6 +5,7 @@ level y for each mass, as a share of the light. Given y, M ~ N(y, (0.25·y)²) i
 likelihood exactly, and one M is drawn from what that leaves. Weighting by the prior of that M makes the joint
 density of (ln y, M) the true posterior of M times a normalised density of ln y, so nothing is approximated (a
 pseudo-marginal sampler: Andrieu & Roberts 2009). Below a threshold of its coordinate, a mass is absent.
+A mass with a prior of its own has a level that follows that prior instead.
 """
 
 import math
@@ -16,8 +17,11 @@ from popsynth.core.units import Array
 from popsynth.stars.forward import Solutions
 from popsynth.stars.likelihood import Likelihood
 from popsynth.stars.masses import integrate_masses
+from popsynth.stars.parameters import REACH
 from popsynth.stars.prior import MassPrior
 
+_LOOSENESS = 0.25
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _THRESHOLD = -0.5
 _LIGHT = 0.25  # a level's light is this times the square of its coordinate beyond the threshold
 
@@ -34,27 +38,39 @@ class StellarPosterior:
         )
         oldest = np.array([library.priors[slot].bounds[1] for slot in library.slots[self._last, 0]])
         self._prior = MassPrior(library.mass_priors, oldest)
-        self._loose = np.flatnonzero(~self._prior.fixed)
-        self._fixed = np.where(self._prior.fixed, library.mass_bounds[:, 0], 0.0)
-        # The prior is taken at the masses drawn, so many of them must each stray less.
-        self._looseness = 0.25 / math.sqrt(max(self._loose.size / 4, 1))
-        self.size = likelihood.parameters.size + self._loose.size
+        self._lit = np.flatnonzero(~self._prior.fixed & ~self._prior.own)
+        self._own = np.flatnonzero(self._prior.own)
+        self._fixed = np.where(self._prior.fixed, library.mass_bounds[:, 0], 0.0)[:, None]
+        self.size = likelihood.parameters.size + self._lit.size + self._own.size
+        # The prior is taken at the masses drawn, so many of them, or a narrow prior's, must stray less.
+        self._looseness = np.where(self._prior.fixed, 0, _LOOSENESS / math.sqrt(max(self._lit.size / 4, 1)))
+        ends = np.log([library.mass_priors[m].quantile(np.array([-1.0, 1.0])) for m in self._own]).reshape(
+            -1, 2
+        )
+        self._centres, self._widths = ends.mean(axis=1, keepdims=True), np.diff(ends) / 2
+        self._looseness[self._own] = np.minimum(self._looseness[self._own], self._widths[:, 0] / 2)
 
-    def _values(self, z: Array) -> tuple[Array, Array, Array]:
-        """The values, each mass's light, and ln(their prior / standard normal) but for the masses' own."""
+    def _values(self, z: Array) -> tuple[Array, Array, Array, Array]:
+        """The values; the levels [mass, row], as light or else as masses; and ln(prior / standard normal)."""
         parameters = self._likelihood.parameters
-        levels, light = (
-            np.asfortranarray(z[:, parameters.size :]),
-            np.zeros((len(z), self._fixed.size), order="F"),
+        lit, own = np.split(z.T[parameters.size :].copy(), [self._lit.size])
+        light, levels = np.zeros((self._fixed.size, len(z))), np.repeat(self._fixed, len(z), axis=1)
+        beyond = np.maximum(lit - _THRESHOLD, 0)
+        light[self._lit], levels[self._own] = (
+            _LIGHT * beyond**2,
+            np.exp(self._centres + self._widths * own.clip(-REACH, REACH)),
         )
-        beyond = np.maximum(levels - _THRESHOLD, 0)
-        light[:, self._loose] = _LIGHT * beyond**2
-        weights = light + self._prior.fixed + 1e-9
-        values, excess = parameters.values(
-            z[:, : parameters.size], weights / weights.sum(axis=1, keepdims=True)
+        weights = light + (levels > 0) + 1e-9
+        values, excess = parameters.values(z[:, : parameters.size], (weights / weights.sum(axis=0)).T)
+        # A level that is present brings d(ln y)/dz over the normal's density, and one that is absent 1/Φ.
+        present = np.log(2 * _ROOT_TWO_PI / (beyond + 1e-300)) + lit**2 / 2
+        excess += np.where(beyond > 0, present, -log_ndtr(_THRESHOLD)).sum(axis=0)
+        return (
+            values,
+            light,
+            levels,
+            excess + np.sum(np.log(_ROOT_TWO_PI * self._widths) + own.clip(-REACH, REACH) ** 2 / 2, axis=0),
         )
-        present = math.log(2 * math.sqrt(2 * math.pi)) + levels**2 / 2 - np.log(beyond + 1e-300)
-        return values, light, excess + np.where(beyond > 0, present, -log_ndtr(_THRESHOLD)).sum(axis=1)
 
     def _history(self, values: Array) -> tuple[Array, Array]:
         """What the masses' prior depends on: their ln ages, and the steadiness."""
@@ -63,25 +79,15 @@ class StellarPosterior:
     def __call__(self, z: Array) -> tuple[Array, Array]:
         """The log density, and the masses [point, mass] drawn with it."""
         likelihood = self._likelihood
-        values, light, excess = self._values(z)
-        vectors = likelihood.vectors(values, (light > 0) | self._prior.fixed)
-        density, masses, noise = (
-            np.empty(len(z)),
-            np.empty(light.shape, order="F"),
+        values, light, levels, excess = self._values(z)
+        vectors, noise = (
+            likelihood.vectors(values, (light + levels > 0).T),
             self._rng.standard_normal(light.shape),
         )
-        integrate_masses(
-            vectors,
-            likelihood.data,
-            likelihood.is_limit,
-            light.T,
-            self._fixed,
-            self._looseness,
-            noise,
-            density,
-            masses.T,
+        density, masses = integrate_masses(
+            vectors, likelihood.data, likelihood.is_limit, light, levels, self._looseness, noise
         )
-        return density + excess + self._prior.log_density(masses, *self._history(values)), masses
+        return density + excess + self._prior.log_density(masses.T, *self._history(values)), masses.T
 
     def solutions(self, z: Array, masses: Array) -> tuple[Solutions, Array]:
         """Points, and the masses drawn with them, in physical units; and their χ²."""

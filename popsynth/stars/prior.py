@@ -20,6 +20,7 @@ _POWERS = (0.25, 0.9)
 # for _EPISODE Myr, and as likely as not for longer. Old stars must show in the data before they count.
 _BURSTS, _EPISODE, _STEADY, _OLD = 1.5, 40.0, (0.95, 0.4), 0.3
 _CONCENTRATION = 0.6  # of the Dirichlet distribution: below 1, a population may well be a trace
+_OUTSIDE = (50.0, 1e5)  # what a mass beyond its bounds loses in ln density: at once, and per e-fold
 _LEVEL_RANGE = 10 * np.log(10)  # of the masses' common level; it cancels between models
 
 
@@ -37,10 +38,15 @@ class Prior:
         """`whole` is the range that the value can have."""
         if not isinstance(given, Normal | LogNormal):
             return cls(owner, axis, given, given or whole)
+        if not whole[0] <= (centre := _from_score(given, np.zeros(1))[0]) <= whole[1]:
+            raise InputError(
+                f"{owner}: the {axis} prior is centred on {centre:g}, outside {whole[0]:g}–{whole[1]:g}. "
+                "Give Myr, a mass fraction, magnitudes or solar masses, and not their logarithms."
+            )
         ends = _from_score(given, np.array([-_REACH, _REACH]))
         low, high = np.clip(np.clip(ends, *(given.bounds or whole)), *whole).tolist()
         if low >= high:
-            raise InputError(f"{owner}: the {axis} prior, {given}, lies outside its bounds or the grid's.")
+            raise InputError(f"{owner}: the {axis} prior lies outside its bounds. Move one of them.")
         return cls(owner, axis, given, (low, high))
 
     @property
@@ -106,6 +112,7 @@ class MassPrior:
         self.fixed = np.array([prior.is_fixed for prior in priors])
         boxed = (self.bounds[:, 0] > 0) & np.isfinite(self.bounds[:, 1])
         self._shared = ~boxed & ~np.array([prior.is_peaked for prior in priors])
+        self.own = ~self._shared & ~self.fixed  # these have a prior of their own
         self._optional = self._shared & (self.bounds[:, 0] == 0) & (len(priors) > 1)
         old = np.array([prior.owner == "old" for prior in priors])
         # [bursts or steady, mass]: the chance of being present.
@@ -123,13 +130,16 @@ class MassPrior:
 
     def log_density(self, masses: Array, log_ages: Array, steadiness: Array) -> Array:
         """For masses [row, mass]: per unit of ln mass of those that are present."""
-        (chances, weights), present = self._expected(log_ages, steadiness), masses > 0
-        shared, inside = present & self._shared, (masses >= self.bounds[:, 0]) & (masses <= self.bounds[:, 1])
+        # A draw beyond its bounds is all but impossible, on a slope that leads tempering back inside.
+        inside = np.where(
+            masses == 0, 0, masses.clip(np.maximum(self.bounds[:, 0], 1e-30), self.bounds[:, 1])
+        )
+        strayed = (np.abs(np.log((np.abs(masses) + 1e-300) / (inside + 1e-300))) + (masses < 0)).sum(axis=1)
+        (chances, weights), masses, present = self._expected(log_ages, steadiness), inside, inside > 0
+        shared = present & self._shared
         shares = shared * masses / weights
         shares = np.where(shared, shares / (shares.sum(axis=1, keepdims=True) + 1e-300), 1.0)
-        pattern = np.prod(np.where(present, chances, 1 - chances).clip(0) * inside, axis=1) * present.any(
-            axis=1
-        )
+        pattern = np.prod(np.where(present, chances, 1 - chances).clip(0), axis=1) * present.any(axis=1)
         pattern /= 1 - np.prod(1 - chances, axis=1)  # given that there are some stars
         with np.errstate(divide="ignore"):
             density = (
@@ -137,9 +147,9 @@ class MassPrior:
                 + _CONCENTRATION * np.log(shares).sum(axis=1)
                 + self._norms[shared.sum(axis=1)]
             )
-        for m in np.flatnonzero(~self._shared & ~self.fixed):
+        for m in np.flatnonzero(self.own):
             density += self._priors[m].log_density(np.where(present[:, m], masses[:, m], 1.0))
-        return density
+        return density - _OUTSIDE[0] * (strayed > 0) - _OUTSIDE[1] * strayed
 
     def draw(self, level: float, log_ages: Array, steadiness: Array, rng: np.random.Generator) -> Array:
         """Masses [row, mass] whose mean is about `level`. One-sided bounds are not applied."""

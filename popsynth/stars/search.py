@@ -16,7 +16,7 @@ from popsynth.inference.evolution import evolve
 from popsynth.inference.least_squares import minimise, normal_equations
 from popsynth.stars.likelihood import Likelihood
 from popsynth.stars.masses import best_masses
-from popsynth.stars.parameters import REACH
+from popsynth.stars.parameters import BRIEF, REACH
 
 _STEP = 1e-3  # of the finite differences: the models are in single precision
 _FLAT = 1e-3  # the weight of the priors in the paper's method, which only keeps coordinates finite
@@ -98,7 +98,10 @@ class Search:
                     if column >= 0:
                         moved[:, ::2, column] = rng.standard_normal(moved[:, ::2, column].shape)
                 starts.append(moved)
-        return np.hstack(starts)
+        points = np.hstack(starts)
+        if (steadiness := parameters.columns[-1]) >= 0:  # bursts have narrower minima than episodes
+            points[:, ::2, steadiness] = BRIEF
+        return points
 
     def subsets(self, z: Array) -> tuple[np.ndarray, Array, Array]:
         """Refits from `z` with only some masses: which [subset, mass], the coordinates and the costs.

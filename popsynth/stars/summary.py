@@ -25,7 +25,8 @@ KMS = u.km / u.s
 _CITATIONS = ["Sirressi et al. 2022, MNRAS 510, 4819 (the method)"]
 _ABSOLUTE = (".mass", ".sfr_10", ".sfr_100", ".m_uv")  # these need a flux scale
 _AMOUNTS = (*_ABSOLUTE[:3], ".light_fraction", ".light_fraction_v", ".xi_ion")  # these may be nothing
-_HEADLINES = ("mass", "light_weighted_age", "light_weighted_ebv", "light_weighted_metallicity", "a_uv")
+_MEANS = ("light_weighted_age", "light_weighted_ebv", "light_weighted_metallicity")
+_HEADLINES = ("mass", "a_uv", *_MEANS)
 _BAND_SAMPLES = 48
 
 
@@ -58,6 +59,8 @@ def summarise(
         name, column = f"stars.{key}", column[order]
         if problem.calibrated or not name.endswith(_ABSOLUTE):
             note = "the grid or the dust curve does not give it" if np.isnan(column[0]) else ""
+            if unseen.any() and key in _MEANS:
+                note = "without unneeded young stars, of which a trace would outshine the rest at 1500 Å"
             estimate = Estimate(column[0], column[1:], unit, note=note)
             result.estimates[name] = (
                 estimate.or_upper_limit(np.median(allowed[key][0]))
@@ -83,7 +86,12 @@ def summarise(
         )
     free = _free_parameters(best)
     result.estimates |= {
-        "stars.chi2": Estimate(chi2),
+        "stars.chi2": Estimate(
+            chi2,
+            note=""
+            if library.model.as_published
+            else "of the stated errors alone; `model_error` measures the fit",
+        ),
         "stars.dof": Estimate(count - free),
         "stars.bic": Estimate(weighted + free * np.log(count)),
     }
@@ -130,8 +138,8 @@ def _most_typical(values: dict[str, tuple[Array, Any]], feedback: dict[str, Arra
     for name, column in (columns | feedback).items():
         low, median, high = np.sort(column)[(column.size * np.array([0.17, 0.5, 0.83])).astype(int)]
         if low < high:
-            offset = np.abs(column - median) / (
-                np.where(column > median, high - median, median - low) + 1e-300
+            offset = np.minimum(np.abs(column - median), 3 * (high - low)) / (
+                np.where(column > median, high - median, median - low) + 1e-9 * (high - low)
             )
             weight = 10 if name in (*_HEADLINES, *feedback) else 1
             cost += weight * (np.minimum(offset, 3) ** 2 + 4 * (offset > 1))

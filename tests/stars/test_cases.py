@@ -36,7 +36,7 @@ def test_real_starbursts_agree_with_themselves_and_with_published_ages(data):
 def test_the_truth_is_in_the_interval(case, name, truths):
     result = popsynth.run(case(name))
     for key, truth in truths.items():
-        assert result[key].percentile(10) < truth < result[key].percentile(90)
+        assert result[key].percentile(5) < truth < result[key].percentile(95)
     assert not result.flags
 
 

@@ -13,7 +13,16 @@ from popsynth import InputError
 from popsynth.core.attenuation import dust_k
 from popsynth.feedback import stellar_feedback
 from popsynth.models import burst_feedback, load_grid
-from popsynth.stars import KNOT_B, Burst, LogNormal, Normal, Population, StellarModel, fit_stars, simulate
+from popsynth.stars import (
+    KNOT_B,
+    Burst,
+    LogNormal,
+    Normal,
+    Population,
+    StellarModel,
+    fit_stars,
+    simulate,
+)
 from popsynth.stars.dust import Curve
 from popsynth.workflow.demo import write_demo
 
@@ -64,7 +73,7 @@ def test_populations_that_are_not_needed_are_limits_and_leave_the_totals_alone(b
     ]
     assert holds(burst["stars.mass"], BURST.mass, 90)
     assert burst["stars.mass"].median < 2 * BURST.mass
-    assert burst["feedback.p_sn"].limit == "upper"
+    assert burst["feedback.pop2.p_sn"].limit == "upper"
     assert not burst.flags
 
 
@@ -190,3 +199,56 @@ def test_a_target_file_takes_priors_and_windows(tmp_path):
     assert result["stars.pop1.age"].best == pytest.approx(3, abs=0.04)
     assert result.meta["stars"]["populations"][1]["age"] == [10, 20]
     assert result.arrays["stars/spectrum1/masks/rest_mask"].any()
+
+
+def test_a_normalised_spectrum_joins_calibrated_data(knot):
+    fuv, optical = knot.observe([BURST])
+    level = fuv.flux.mean()
+    bare = popsynth.Spectrum(fuv.wave * u.AA, fuv.flux / level, fuv.error / level, fwhm=fuv.fwhm * u.AA)
+    result = fit(knot, [bare, optical])
+    assert holds(result["feedback.q_h"], Q_H)
+    assert result["stars.chi2"].best == pytest.approx(result["stars.dof"].best, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "prior", [lambda m: (m / 1.5, m * 1.5), lambda m: LogNormal(m, 0.05), lambda m: (1e5, 1e10)]
+)
+def test_masses_with_priors_of_their_own_are_sampled(knot, prior):
+    populations = [
+        Population(p.age, mass=prior(b.mass)) for p, b in zip(StellarModel().populations, KNOT_B, strict=True)
+    ]
+    result = fit(knot, knot.observe(), model=StellarModel(populations, old_stars=False))
+    assert result.meta["stars"]["convergence"]["converged"]
+    assert holds(result["stars.pop1.mass"], KNOT_B[0].mass)
+    assert result["stars.chi2"].best == pytest.approx(result["stars.dof"].best, rel=0.15)
+
+
+def test_priors_that_the_data_contradict_are_flagged_or_refused(knot):
+    fuv = knot.observe([BURST])[0]
+    for wrong in (Population(ebv=0.6), Population(age=30)):
+        assert (
+            "stars.contradicted" in knot.fit(fuv, model=StellarModel([wrong], attenuation="calzetti00")).flags
+        )
+    for slip, message in (
+        (Population(mass=(6, 9)), "cannot explain"),
+        (Population(metallicity=LogNormal(0.4, 0.3)), "centred on 0.4"),
+    ):
+        with pytest.raises(InputError, match=message):
+            knot.fit(fuv, model=StellarModel([slip]))
+
+
+@pytest.mark.parametrize("errors", ["none", "posterior"])
+def test_of_identical_populations_the_last_is_the_one_not_needed(knot, errors):
+    same = [Population((1, 100), history="burst"), Population((1, 100), "pop1", history="burst")]
+    result = knot.fit(knot.observe([BURST])[0], errors, model=StellarModel(same))
+    assert result["stars.pop1.mass"].limit is None
+    assert result["stars.pop2.mass"].limit == "upper"
+    assert [name for name in result.notes if name.endswith("not_needed")] == ["stars.pop2.not_needed"]
+
+
+def test_a_power_law_without_stellar_features_is_flagged(knot):
+    fuv = knot.observe([BURST])[0]
+    flux = (
+        fuv.flux.mean() * (fuv.wave / 1500) ** -1.5 * np.random.default_rng(0).normal(1, 0.02, fuv.wave.size)
+    )
+    assert "stars.featureless" in knot.fit(fuv.replace(flux=flux, error=flux / 50)).flags

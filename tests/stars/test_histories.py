@@ -112,7 +112,8 @@ def test_an_upper_limit_acts_only_when_it_is_exceeded(knot, errors):
         for shifts in ((), (-5,), (1.0,))
     )
     assert loose["stars.pop1.mass"].median == pytest.approx(free["stars.pop1.mass"].median, rel=0.01)
-    assert loose["stars.chi2"].best == pytest.approx(free["stars.chi2"].best, abs=1e-3)
+    if errors == "none":  # a posterior's `best` is one of its samples
+        assert loose["stars.chi2"].best == pytest.approx(free["stars.chi2"].best, abs=1e-3)
     assert (tight["stars.pop2.mass"].high or tight["stars.pop2.mass"].best) < 0.4 * 3e9
 
 

@@ -107,7 +107,7 @@ class StarsSettings(Settings):
     """Fit stellar populations to all spectra. Gives `stars.*` and `feedback.*`."""
 
     populations: list[PopulationSettings] | None = Field(
-        None, description="One to five. Default: bursts of 1–4, 4–40 and 40–100 Myr."
+        None, description="One to five. Default: episodes of 1–4, 4–40 and 40–100 Myr."
     )
     method: Literal["default", "sirressi2022"] = Field(
         "default",
