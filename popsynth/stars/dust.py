@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
-from scipy.special import ive
+from scipy.special import iv
 
 from popsynth.core.attenuation import TAU_PER_MAG, DustLaw, dust_k
 from popsynth.core.units import Array
@@ -62,15 +62,14 @@ class Curve:
         colour = np.maximum(_colour_weights() @ factor[:2], _GREYEST * factor[1])
         return self.depth * (factor[2:] / colour).T
 
-    def interpolation(self, ebv_range: float, tolerance: float, fewest: int) -> tuple["Curve", Array]:
+    def interpolation(self, tolerances: list[tuple[float, float]], fewest: int) -> tuple["Curve", Array]:
         """Nodes, and weights [wavelength, node] that give exp(−E·depth) from its values at them.
 
-        They are Chebyshev nodes in the depth, enough for a relative `tolerance` over ±`ebv_range` by the
-        series' coefficients (Abramowitz & Stegun 9.6.34).
+        They are Chebyshev nodes in the depth. By the series' coefficients (Abramowitz & Stegun 9.6.34), they
+        are enough for each of `tolerances`: the greatest |E|, and the relative error up to it.
         """
         middle, half = (self.depth.max() + self.depth.min()) / 2, max(np.ptp(self.depth) / 2, 1e-9)
-        error = 2 * ive(_ORDERS, half * ebv_range) * np.exp(half * ebv_range)
-        count = max(int(np.sum(error > tolerance)) + 1, fewest)
+        count = max(fewest, *(1 + int(np.sum(2 * iv(_ORDERS, half * e) > most)) for e, most in tolerances))
         angles = np.pi * (np.arange(count) + 0.5) / count
         to_weights = np.cos(np.outer(np.arange(count), angles)) * np.r_[1, [2] * (count - 1)][:, None] / count
         depth, order = middle + half * np.cos(angles), np.argsort(self.depth)

@@ -22,6 +22,7 @@ from popsynth.stars.uncertainty import Samples, refit_perturbed, sample_posterio
 
 Errors = Literal["posterior", "monte-carlo", "none"]
 MAX_REFITS = 2000
+MAX_EFFORT = 100
 _HOPELESS = 4.0  # χ² per bin, beyond that of a free mix
 _METHODS = {
     "posterior": "Intervals come from the posterior, sampled by tempering.",
@@ -53,6 +54,8 @@ def fit_stars(
         raise InputError(unknown_name("kind of errors", errors, _METHODS))
     if not 2 <= refits <= MAX_REFITS:
         raise InputError(f"refits is {refits}. Give 2 to {MAX_REFITS}.")
+    if not 0 < effort <= MAX_EFFORT:
+        raise InputError(f"effort is {effort}. Give a number above 0, up to {MAX_EFFORT}.")
     problem = set_up(spectra, redshift, distance, magnification, model, masks, photometry)
     return add_errors(find_best_fit(problem), errors, seed, refits=refits, effort=effort)[0]
 

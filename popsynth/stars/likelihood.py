@@ -81,11 +81,12 @@ def _dust_functions(forward: ForwardModel, curve: Curve, reference: Array) -> tu
     model, bounds = forward.library.model, forward.library.bounds[:, 2]
     reach = np.abs(bounds - reference[0]).max()
     if model.as_published:  # white noise leaves no slack
-        nodes, functions = curve.interpolation(reach, 2e-5, 1)
+        nodes, functions = curve.interpolation([(reach, 2e-5)], 1)
     else:  # pooled screens stay close to the common one, and a user's need not
         pooled = all(priors[2].given is None for priors in forward.library.population_priors)
-        reach = min(reach, _EBV_RANGE + reference[0] / 2 if pooled else _WIDEST_RANGE)
-        nodes, functions = curve.interpolation(reach, 5e-3, 4 if model.fits_curve else 1)
+        far = min(reach, _WIDEST_RANGE)
+        near = min(far, _EBV_RANGE + reference[0] / 2) if pooled else far
+        nodes, functions = curve.interpolation([(near, 5e-3), (far, 0.2)], 4 if model.fits_curve else 1)
     ebv, shape = reference[0], reference[1:]
     return nodes, functions * np.exp(-ebv * curve(shape))[:, None], ebv * nodes(shape)
 

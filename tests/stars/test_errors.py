@@ -179,3 +179,8 @@ def test_a_spectrum_that_no_model_matches_is_flagged_and_then_refused(knot):
     assert "frame" in knot.fit(poor, model=ONE).flags["stars.spectrum1.no_fit"]
     with pytest.raises(popsynth.InputError, match="cannot explain it"):
         knot.fit(hopeless, model=ONE)
+
+
+def test_no_effort_is_refused(knot):
+    with pytest.raises(popsynth.InputError, match="effort is 0"):
+        knot.fit(knot.observe()[0], "posterior", effort=0)
