@@ -63,8 +63,10 @@ class Estimate:
 
     def to(self, unit: Any) -> "Estimate":
         """The same in another unit."""
-        factor = self.unit.to(unit)
-        return replace(self, best=self.best * factor, samples=self.samples * factor, unit=unit)
+        best, samples = (self.unit.to(unit, values) for values in (self.best, self.samples))
+        flipped = self.unit.to(unit, 2.0) < self.unit.to(unit, 1.0)  # magnitudes fall as fluxes rise
+        limit = self.limit and ("upper" if (self.limit == "upper") != flipped else "lower")
+        return replace(self, best=best, samples=samples, unit=unit, limit=limit)
 
     def as_limit(self, limit: Literal["upper", "lower"]) -> "Estimate":
         """The 95% limit that the samples set."""

@@ -77,3 +77,11 @@ def test_files_are_guarded(result, tmp_path):
     with pytest.raises(InputError, match="Upgrade"):
         read_result(path)
     assert [p.name for p in tmp_path.iterdir()] == ["r.h5"]
+
+
+def test_logarithmic_units_convert_as_values_and_not_by_a_factor():
+    column = Estimate(19.35, [19.0, 20.0], u.dex(u.cm**-2)).to(u.cm**-2)
+    assert column.best == pytest.approx(10**19.35)
+    np.testing.assert_allclose(column.samples, [1e19, 1e20])
+    faint = Estimate(3631e-10, unit=u.Jy, limit="upper").to(u.ABmag)
+    assert (faint.best, faint.limit) == (pytest.approx(25, abs=1e-3), "lower")
