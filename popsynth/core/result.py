@@ -1,5 +1,6 @@
 """What every analysis returns: named estimates, and the data behind them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from html import escape
@@ -57,8 +58,19 @@ class Result(Mapping[str, Estimate]):
         return True
 
     def __or__(self, other: "Result") -> "Result":
-        """Both results in one; `other` wins where a name is in both."""
-        return Result(**{part: mine | getattr(other, part) for part, mine in vars(self).items()})
+        """Both results in one; `other` wins where a name is in both.
+
+        An analysis whose `meta` lists areas under "replaces" drops those first, so a refit leaves nothing stale.
+        """
+        records = (record for record in other.meta.values() if isinstance(record, dict))
+        stale = {area for record in records for area in record.get("replaces", ())}
+        parts = {
+            part: {name: x for name, x in mine.items() if re.split("[./]", name)[0] not in stale}
+            if stale
+            else mine
+            for part, mine in vars(self).items()
+        }
+        return Result(**{part: mine | getattr(other, part) for part, mine in parts.items()})
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """What `--json` prints."""

@@ -260,6 +260,7 @@ def _settings(best: BestFit) -> dict[str, Any]:
     return settings | {
         "populations": populations[: len(model.populations)],
         "old": populations[-1] if "old" in library.names else None,
+        "replaces": ["stars", "feedback", "budget", "comparison", "recovery"],
         "recipe": model.method,  # `method` describes the run in words
         "attenuation": "fitted" if model.fits_curve else getattr(model.law, "name", model.law),
         "max_snr": model.snr_cap if np.isfinite(model.snr_cap) else None,

@@ -184,3 +184,15 @@ def test_a_spectrum_that_no_model_matches_is_flagged_and_then_refused(knot):
 def test_no_effort_is_refused(knot):
     with pytest.raises(popsynth.InputError, match="effort is 0"):
         knot.fit(knot.observe()[0], "posterior", effort=0)
+
+
+def test_a_refit_leaves_nothing_of_the_old_populations_or_their_feedback(knot, knot_b):
+    other = popsynth.Result({"lya.log_nhi": popsynth.Estimate(21)})
+    refit = knot.fit(knot.observe()[0], model=ONE)
+    joined = knot_b | other | refit
+    assert set(joined) == {"lya.log_nhi", *refit}
+    assert (joined.arrays.keys(), joined.notes, set(joined.meta)) == (
+        refit.arrays.keys(),
+        refit.notes,
+        {"stars"},
+    )
