@@ -3,6 +3,7 @@
 import io
 import json
 import zlib
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -57,7 +58,7 @@ def write_parts(
 def read_parts(path: PathLike) -> dict[str, Any]:
     """Read the parts of a Result."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with Path(path).open("rb") as stream, h5py.File(stream) as file:  # takes no lock, and minds none
             _check_format(file, path)
             contents = _document(file["contents"])
             return {

@@ -82,7 +82,7 @@ def write_grid(grid: Grid, path: PathLike, overwrite: bool = False) -> None:
 def _read(path: Path, version: tuple[int, ...]) -> Grid:
     """`version` makes the cache notice a file that has been replaced."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with path.open("rb") as stream, h5py.File(stream) as file:  # takes no lock, and minds none
             if file.attrs.get("format") != FORMAT:
                 raise InputError(f"{path}: is not a popsynth grid. Make one with `popsynth grid import`.")
             if (found := file.attrs["format_version"]) > FORMAT_VERSION:

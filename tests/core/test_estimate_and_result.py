@@ -1,3 +1,5 @@
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -6,6 +8,8 @@ from astropy.table import MaskedColumn, Table
 
 from popsynth import Estimate, InputError, Result, read_result
 from popsynth.core.estimate import derive
+from popsynth.models import load_grid
+from popsynth.models.grid_file import grids_folder
 
 
 def gaussian(mean, sigma, unit, seed=0):
@@ -85,3 +89,11 @@ def test_logarithmic_units_convert_as_values_and_not_by_a_factor():
     np.testing.assert_allclose(column.samples, [1e19, 1e20])
     faint = Estimate(3631e-10, unit=u.Jy, limit="upper").to(u.ABmag)
     assert (faint.best, faint.limit) == (pytest.approx(25, abs=1e-3), "lower")
+
+
+def test_a_result_and_a_grid_open_while_h5py_has_them_open(tmp_path):
+    Result({"a.b": Estimate(2.0)}).write(tmp_path / "r.h5")
+    shutil.copy(grids_folder() / "padova.h5", tmp_path / "g.h5")
+    with h5py.File(tmp_path / "r.h5"), h5py.File(tmp_path / "g.h5"):
+        assert read_result(tmp_path / "r.h5")["a.b"].best == 2
+        assert load_grid(tmp_path / "g.h5").ages.size == 108
