@@ -60,7 +60,7 @@ class Result(Mapping[str, Estimate]):
     def __or__(self, other: "Result") -> "Result":
         """Both results in one; `other` wins where a name is in both.
 
-        An analysis whose `meta` lists areas under "replaces" drops those first, so a refit leaves nothing stale.
+        An analysis whose `meta` lists areas under "replaces" drops those first, so that none is stale.
         """
         records = (record for record in other.meta.values() if isinstance(record, dict))
         stale = {area for record in records for area in record.get("replaces", ())}

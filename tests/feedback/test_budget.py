@@ -3,6 +3,7 @@ import pytest
 from astropy import units as u
 
 import popsynth
+from popsynth.core.attenuation import dust_k
 from popsynth.core.estimate import Estimate
 from popsynth.core.lines import ABSORPTION
 from popsynth.core.result import Result
@@ -119,3 +120,17 @@ def test_uncovered_lines_are_an_error_only_if_nothing_else_was_measured():
     assert "gas.missing" in popsynth.run(popsynth.Target(**target, absorption={"samples": 100})).notes
     with pytest.raises(popsynth.InputError, match="no emission line falls"):
         popsynth.run(popsynth.Target(**target))
+
+
+def test_the_gas_takes_a_dust_curve_file_as_the_stars_do(tmp_path):
+    wave = np.geomspace(3000, 11_000, 300)
+    np.savetxt(tmp_path / "curve.txt", np.c_[wave, dust_k("smc", wave)])
+    optical = simulate_lines(haro11_gas("B"), np.arange(4700, 7000, 1.25) * u.AA, 0.0206, fwhm=2.7 * u.AA)
+    named, tabulated, default = (
+        popsynth.run(
+            popsynth.Target(redshift=0.0206, spectrum=[{"path": optical}], outflow={"attenuation": law})
+        )
+        for law in ("smc", tmp_path / "curve.txt", "ccm89")
+    )
+    assert tabulated["gas.total.ebv"].best == pytest.approx(named["gas.total.ebv"].best, rel=2e-3)
+    assert tabulated["gas.total.ebv"].best != pytest.approx(default["gas.total.ebv"].best, rel=0.02)

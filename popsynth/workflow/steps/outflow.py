@@ -6,6 +6,7 @@ from astropy import units as u
 from pydantic import Field
 
 from popsynth.core.result import Result
+from popsynth.workflow.model_choices import LawName, dust_law
 from popsynth.workflow.settings import Quantity, Settings, with_unit
 from popsynth.workflow.state import RunState
 
@@ -53,7 +54,9 @@ class OutflowSettings(Settings):
         default_factory=lambda: 10 * u.cm**-3,
         description="A density that may lie below this is an upper limit.",
     )
-    attenuation: str = Field("ccm89", description="The dust law of the gas.")
+    attenuation: LawName = Field(
+        "ccm89", description="The dust law of the gas: a name or a table, as for the stars."
+    )
     imf: Literal["salpeter", "kroupa"] | None = Field(
         None, description="Of the star formation rate. Default: the stellar fit's, or else Salpeter."
     )
@@ -85,7 +88,7 @@ def check(settings: OutflowSettings, state: RunState) -> list[str]:
     except NotCoveredError as error:
         return [f"There will be no gas or outflow results. {error}"]
     usable_constraints(model, design, model.components)
-    dust_k(settings.attenuation, [5000])
+    dust_k(dust_law(settings.attenuation), [5000])
     found = [f"Emission lines covered: {', '.join(line.name for line in design.lines.values())}."]
     if missing := [line.name for key, line in model.lines.items() if key not in design.lines]:
         found.append(f"Not covered: {', '.join(missing)}.")
@@ -117,7 +120,8 @@ def run(settings: OutflowSettings, state: RunState) -> Result:
         distance=state.given_distance,
         magnification=state.magnification,
         imf=settings.imf or (stellar if stellar.get("slopes") else "salpeter"),
-        **_pick(settings, "temperature density_floor attenuation"),
+        attenuation=dust_law(settings.attenuation),
+        **_pick(settings, "temperature density_floor"),
     )
     constants = _pick(
         settings, "radius density helium v_max_widths geometry binding_mass virial_factor halo_extent"
