@@ -16,7 +16,7 @@ from popsynth.stars.forward import Kinematics, Solutions
 from popsynth.stars.likelihood import Likelihood, Segment, band_segment, spectrum_segment
 from popsynth.stars.parameters import Parameters
 from popsynth.stars.problem import Problem, scale_priors
-from popsynth.stars.search import Search
+from popsynth.stars.search import POLISH, Search
 
 _MAX_PASSES = 4
 _STRAYED = 0.3  # in E(B−V) from the dust that the likelihood is expanded about
@@ -63,7 +63,7 @@ class BestFit:
         library, solution = self.likelihood.library, self.solution
         if chosen and not library.model.as_published:
             first, only = np.zeros(1, int), kept[[chosen]]
-            polished = search.relax(z[None, [chosen]], first, only, polish=True)[0][0]
+            polished = search.relax(z[None, [chosen]], first, only, POLISH)[0][0]
             solution = self.likelihood.solutions(*search.solve(polished, first, only)[:2])[0]
         spare, light = ~kept[chosen, library.mass_slots], solution.masses[0] / solution.physical[0, :, 0]
         for group in library.interchangeable():  # any can stand in for another, so the faintest are meant

@@ -92,16 +92,14 @@ class Starlight:
 
     def observe(self, spectrum: Spectrum, kinematics: Kinematics = AT_REST) -> Array:
         """[part, pixel]: the flux density of each on the pixels of `spectrum`."""
-        operators = {
-            grid: instrument_operator(grid.wave, grid.fwhm, spectrum, self.redshift, kinematics)
-            for grid in set(self.grids)
-        }
-        rows = [
-            operators[grid][0] @ light[operators[grid][1]]
-            for grid, light in zip(self.grids, self.spectra, strict=True)
-        ]
+        rows = np.zeros((len(self.grids), spectrum.wave.size))
+        lit = [number for number, light in enumerate(self.spectra) if light.any()]
+        for grid in {self.grids[number] for number in lit}:
+            operator, part = instrument_operator(grid.wave, grid.fwhm, spectrum, self.redshift, kinematics)
+            for number in (n for n in lit if self.grids[n] is grid):
+                rows[number] = operator @ self.spectra[number][part]
         depth = Curve.of(self.law, spectrum.wave / (1 + self.redshift))(self.shape)
-        return np.array(rows) * np.exp(-np.outer(self.ebv, depth))
+        return rows * np.exp(-np.outer(self.ebv, depth))
 
 
 @dataclass(frozen=True, eq=False)

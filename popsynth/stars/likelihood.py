@@ -20,8 +20,8 @@ from popsynth.stars.photometry import BandData
 
 _EBV_RANGE, _WIDEST_RANGE = 0.35, 1.5  # about the first fit's: there the dust factor is within its tolerance
 # σ: a direction in which typical templates differ by less is dropped. The second is for white noise.
-_NEGLIGIBLE = (0.12, 0.04)
-_SKETCH = 96  # random models that find the directions; doubled while they need most of them
+_NEGLIGIBLE = (0.135, 0.04)
+_SKETCH = 112  # random models that find the directions; doubled while they need most of them
 _DEEPEST = 30.0  # optical depths from the reference: beyond it, single precision would overflow
 _LANES = 8  # directions are kept in multiples of this, which the processor adds at once
 
@@ -39,14 +39,15 @@ class Segment:
 
 def spectrum_segment(forward: ForwardModel, templates: Array, noise: Noise, reference: Array) -> Segment:
     """`templates` [bin, template] are on all bins; `reference` is E(B−V), then any shape of the curve."""
-    templates = templates[noise.terms.used]
     curve, flux = forward.curve(noise.terms.observation.fitted.wave), noise.terms.flux
     nodes, functions, depth = _dust_functions(forward, curve, reference)
     rng, count = np.random.default_rng(0), _SKETCH
     # Each template is brought to a level of 1, and the flux unit goes into the functions.
-    levels = functions.sum() / (functions.sum(axis=1) @ templates)
+    weights = np.zeros(len(templates))
+    weights[noise.terms.used] = functions.sum(axis=1)
+    levels = functions.sum() / (weights @ templates)
     scale = noise.model.sum() / functions.sum()
-    unit = (templates * levels).astype(np.float32)
+    unit = np.multiply(templates, levels, out=np.empty(templates.shape, np.float32))[noise.terms.used]
     while True:
         dust = np.exp(np.outer(nodes.depth - nodes.depth.mean(), rng.uniform(-0.2, 0.2, count)))
         models = unit @ rng.standard_normal((levels.size, count), np.float32) * (functions @ dust)
@@ -58,14 +59,14 @@ def spectrum_segment(forward: ForwardModel, templates: Array, noise: Noise, refe
         models = whitened[:, 1:] - np.outer(data / length, data / length @ whitened[:, 1:])
         squares, axes = np.linalg.eigh(models.T @ models)
         rank = int(np.sum(squares > max(_NEGLIGIBLE[noise.terms.white] ** 2, 1e-13 * squares[-1])))
-        if rank < 0.75 * count:
+        if rank < 0.8 * count:
             break
         count *= 2
     kept = min(rank + (-rank - 1) % _LANES, int(np.sum(squares > 1e-13 * squares[-1])))
     kept_axes = (axes / np.sqrt(np.abs(squares) + 1e-300))[:, count - kept :]
     duals = noise.covariance.dual(np.column_stack([data / length, models @ kept_axes]))
-    probes = np.einsum("bn,bd->bnd", scale * functions, duals).astype(np.float32).reshape(flux.size, -1)
-    table = unit.T @ probes / (scale * levels[:, None])
+    probes = np.einsum("bn,bd->bnd", functions.astype(np.float32), (scale * duals).astype(np.float32))
+    table = unit.T @ probes.reshape(flux.size, -1) / (scale * levels[:, None])
     return Segment(table.reshape(len(table), -1, kept + 1), np.r_[length, np.zeros(kept)], nodes, depth)
 
 
@@ -87,8 +88,8 @@ def _dust_functions(forward: ForwardModel, curve: Curve, reference: Array) -> tu
         far = min(reach, _WIDEST_RANGE)
         near = min(far, _EBV_RANGE + reference[0] / 2) if pooled else far
         nodes, functions = curve.interpolation([(near, 5e-3), (far, 0.2)], 4 if model.fits_curve else 1)
-    ebv, shape = reference[0], reference[1:]
-    return nodes, functions * np.exp(-ebv * curve(shape))[:, None], ebv * nodes(shape)
+    depth, at_nodes = (reference[0] * each(reference[1:]) for each in (curve, nodes))
+    return nodes, functions * np.exp(-depth)[:, None], at_nodes
 
 
 class Likelihood:
@@ -165,35 +166,31 @@ def _sum_rows(
 
     `positions` holds the ln age, the ln Z and the share of its mass, each [component, row].
     """
-    mixed = np.zeros(table.shape[1], np.float32)
+    mixed, share = np.zeros(table.shape[1], np.float32), 0.0
     for row in range(len(vectors)):
         for c in range(len(layout)):
-            first, ages, metals, mass, screen = (
-                layout[c, 0],
-                layout[c, 1],
-                layout[c, 2],
-                layout[c, 3],
-                layout[c, 4],
-            )
+            first, ages, metals = layout[c, 0], layout[c, 1], layout[c, 2]
+            mass, screen = layout[c, 3], layout[c, 4]
             if not present[row, mass]:
                 continue
+            joins_next = c + 1 < len(layout) and layout[c + 1, 3] == mass and layout[c + 1, 4] == screen
+            share += positions[2, c, row]
+            same = (
+                joins_next and layout[c + 1, 0] == first and positions[1, c + 1, row] == positions[1, c, row]
+            )
+            if same and positions[0, c + 1, row] == positions[0, c, row]:
+                continue  # an episode that lasts an instant
             young, old, a = _cell(log_nodes[c, 0], ages, positions[0, c, row])
             poor, rich, z = _cell(log_nodes[c, 1], metals, positions[1, c, row])
-            young, old, share = first + young * metals, first + old * metals, positions[2, c, row]
+            young, old = first + young * metals, first + old * metals
             w0, w1 = np.float32(share * (1 - a) * (1 - z)), np.float32(share * (1 - a) * z)
-            w2, w3 = np.float32(share * a * (1 - z)), np.float32(share * a * z)
+            w2, w3, share = np.float32(share * a * (1 - z)), np.float32(share * a * z), 0.0
             for j in range(mixed.size):
-                mixed[j] += (
-                    w0 * table[young + poor, j]
-                    + w1 * table[young + rich, j]
-                    + w2 * table[old + poor, j]
-                    + w3 * table[old + rich, j]
-                )
-            if c + 1 < len(layout) and layout[c + 1, 3] == mass and layout[c + 1, 4] == screen:
-                continue  # the next component is behind the same dust
-            node = start = source = np.uint64(
-                0
-            )  # unsigned indices need no test for wrapping, so loops vectorise
+                younger = w0 * table[young + poor, j] + w1 * table[young + rich, j]
+                mixed[j] += younger + w2 * table[old + poor, j] + w3 * table[old + rich, j]
+            if joins_next:
+                continue  # both are behind the same dust
+            node = start = source = np.uint64(0)  # unsigned indices cannot wrap, so loops vectorise
             for segment in range(len(shapes)):
                 directions = shapes[segment, 1]
                 for _ in range(shapes[segment, 0]):

@@ -20,6 +20,7 @@ from popsynth.stars.parameters import BRIEF, REACH
 
 _STEP = 1e-3  # of the finite differences: the models are in single precision
 _FLAT = 1e-3  # the weight of the priors in the paper's method, which only keeps coordinates finite
+POLISH = 2.0  # the length of a last descent
 _JOLT = 0.15
 _INSIDE = 2.0  # beyond it a bounded value hardly moves with its coordinate, and could not come back
 _MOST_MASSES = 6  # beyond it, subsets of the populations are too many to try
@@ -34,7 +35,7 @@ class _Effort(NamedTuple):
     tolerance: float  # in cost
 
 
-_USUAL = _Effort(16, 1, 6, 4, 12, 0.1)
+_USUAL = _Effort(12, 1, 6, 4, 10, 0.15)
 _THOROUGH = _Effort(96, 2, 48, 4, 12, 0.02)  # white noise makes a minimum of nearly every cell of the grid
 _REFIT = _Effort(6, 1, 4, 2, 10, 0.1)  # these start from the best fit
 
@@ -74,7 +75,9 @@ class Search:
         z, cost = _least(*evolve(self.relax, starts, -reach, reach, self._effort.generations, self._rng))
         active = np.arange(len(z))
         for _ in range(self._effort.scans if self._size else 0):
-            starts = self._scan(z[active])
+            starts, rough = self.relax(self._scan(z[active]), active, length=0.4)
+            hopeful = np.argsort(rough, axis=1)[:, : -(-rough.shape[1] // 4), None]
+            starts = np.take_along_axis(starts, hopeful, axis=1)
             found, found_cost = _least(*self.relax(starts, active))
             gain = cost[active] - found_cost
             z[active[gain > 0]], cost[active[gain > 0]] = found[gain > 0], found_cost[gain > 0]
@@ -82,7 +85,7 @@ class Search:
                 break
         sizes = _JOLT * np.linspace(0, 1, self._effort.ages // 2)[:, None] ** 2
         jolts = sizes * self._rng.standard_normal((len(z), sizes.size, self._size))
-        return _least(*self.relax(z[:, None] + jolts, polish=True))
+        return _least(*self.relax(z[:, None] + jolts, length=POLISH))
 
     def _scan(self, z: Array) -> Array:
         """Starts about each row: jolts that cross the kinks at the grid's nodes, and each age in steps."""
@@ -141,9 +144,12 @@ class Search:
         z: Array,
         realisations: np.ndarray | None = None,
         kept: np.ndarray | None = None,
-        polish: bool = False,
+        length: float = 1.0,
     ) -> tuple[Array, Array]:
-        """Gauss–Newton from every point. `realisations` and `kept` have one entry per row of `z`."""
+        """Gauss–Newton from every point. `realisations` and `kept` have one entry per row of `z`.
+
+        `length` multiplies the most steps, and a longer descent also has a finer tolerance.
+        """
         members, size = z.shape[1:]
         which = np.repeat(np.arange(len(z)) if realisations is None else realisations, members)
         moves, prior = _STEP * np.eye(size + 1, size, -1), np.diag(self._weights**2)
@@ -158,11 +164,7 @@ class Search:
             offsets = points - self._centres[which[rows]]
             return cost + offsets**2 @ self._weights**2, gradient + offsets @ prior, curvature + prior
 
-        tolerance, steps = (
-            (self._effort.tolerance / 30, 3 * self._effort.steps)
-            if polish
-            else (self._effort.tolerance, self._effort.steps)
-        )
+        tolerance, steps = self._effort.tolerance / max(length, 1) ** 4, round(length * self._effort.steps)
         descend = partial(minimise, equations, tolerance=tolerance, max_steps=steps)
         found = descend(z.reshape(which.size, size), 1 - REACH, REACH - 1)
         if self._walls:  # a kink at a node stalls the other parameters, unless it is a bound
