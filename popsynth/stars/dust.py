@@ -14,10 +14,12 @@ from scipy.special import iv
 from popsynth.core.attenuation import TAU_PER_MAG, DustLaw, dust_k
 from popsynth.core.units import Array
 
-# The prior is on how much steeper than Calzetti's the curve is at 1500 and at 5000 Å. The means and widths
-# are about those of the built-in laws and of λ^−0.7 and λ^−1.3: the SMC's has 0.72 and 0.3.
-_FUV_TILT, _OPTICAL_TILT, _FOLLOWS = (0.21, 0.32), (0.05, 0.14), 0.35
-_THIN_TILT, _THIN, _THICK = 0.3, 0.1, 0.65  # the FUV's further tilt without dust; two values of E(B−V)
+# The prior is on how much steeper than Calzetti's the curve is at 1500 and at 5000 Å. The means and widths are
+# about those of the built-in laws and of λ^−0.7 and λ^−1.3. At 1500 Å the logarithmic slope is log-normal, so
+# that dust always reddens: Calzetti's is 0.68, and the SMC's twice that.
+_FUV_SLOPE, _FUV_STEEPER = 0.68, (0.2, 0.36)
+_OPTICAL_TILT, _FOLLOWS = 0.13, 0.3  # a width, and the share of the FUV's tilt that it takes
+_THIN_STEEPER, _THIN, _THICK = 0.3, 0.1, 0.65  # more steepness without dust; two values of E(B−V)
 _PIVOT = 3000.0  # Å
 _FROM_TILTS = -np.linalg.inv([[1, 2 * np.log(wave / _PIVOT)] for wave in (1500, 5000)])
 _BENT_UNTIL = 10_000.0  # Å: beyond it the law keeps its own shape
@@ -31,10 +33,11 @@ def curve_shapes(scores: Array, ebv: Array) -> Array:
 
     Thin dust has steep and varied curves, and thick dust Calzetti's (Salim et al. 2018).
     """
-    fuv = _FUV_TILT[1] * scores[:, 0] + _THIN_TILT * np.exp(-ebv / _THIN)
-    optical = _OPTICAL_TILT[0] + _OPTICAL_TILT[1] * scores[:, 1] + _FOLLOWS * fuv
-    tilts = np.array([_FUV_TILT[0] + fuv, optical]) / np.sqrt(1 + np.minimum(ebv / _THICK, 2) ** 4)
-    return (_FROM_TILTS @ tilts).T
+    freedom = 1 / np.sqrt(1 + np.minimum(ebv / _THICK, 2) ** 4)
+    steeper = _FUV_STEEPER[0] + _FUV_STEEPER[1] * scores[:, 0] + _THIN_STEEPER * np.exp(-ebv / _THIN)
+    fuv = _FUV_SLOPE * np.expm1(freedom * steeper)
+    optical = freedom * _OPTICAL_TILT * scores[:, 1] + _FOLLOWS * fuv
+    return (_FROM_TILTS @ np.array([fuv, optical])).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ def case(data):
 
 
 def test_real_starbursts_agree_with_themselves_and_with_published_ages(data):
-    figures = runpy.run_path(data.parent / "score_starbursts.py")["score"](data / "starbursts")
+    figures = runpy.run_path(str(data.parent / "score_starbursts.py"))["score"](data / "starbursts")
     assert figures["pairs over 2 sigma apart"] <= 1
     assert figures["rms change of log Q"] <= 0.2
     assert figures["rms change of log age"] <= 0.17
@@ -77,3 +77,11 @@ def test_a_discordant_band_is_named_and_does_not_drive_the_fit(case):
 def test_check_and_fit_refuse(case, action, name, message):
     with pytest.raises(popsynth.InputError, match=message):
         action(case(name))
+
+
+def test_dust_does_not_make_the_bluest_galaxy_blue(data):
+    """I Zw 18 is bluer than the models. CLASSY's fit gives it no dust."""
+    spectrum = {"path": data / "fuv/classy/J0934+5514_SB99fit.fits.gz", "instrument": "cos", "frame": "rest"}
+    spectrum["flux_unit"] = "1e-14 erg / (s cm2 AA)"
+    result = popsynth.run(popsynth.Target(redshift=0.0025, distance="18 Mpc", spectrum=[spectrum], stars={}))
+    assert result["stars.light_weighted_ebv"].high < 0.05

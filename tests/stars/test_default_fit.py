@@ -45,7 +45,7 @@ def burst(knot):
 
 
 def test_intervals_hold_on_the_suite_of_other_truths():
-    suite = runpy.run_path(Path(__file__).parents[2] / "scripts/simulated_starbursts.py")
+    suite = runpy.run_path(str(Path(__file__).parents[2] / "scripts/simulated_starbursts.py"))
     shares = []
     for kind in suite["KINDS"]:
         for seed in range(6):

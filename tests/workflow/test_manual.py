@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_reference_pages_are_up_to_date():
-    for page, text in runpy.run_path(ROOT / "scripts/write_reference.py")["pages"]().items():
+    for page, text in runpy.run_path(str(ROOT / "scripts/write_reference.py"))["pages"]().items():
         assert page.read_text("utf-8") == text, "Run scripts/write_reference.py."
 
 
