@@ -14,9 +14,9 @@ from scipy.special import iv
 from popsynth.core.attenuation import TAU_PER_MAG, DustLaw, dust_k
 from popsynth.core.units import Array
 
-# The prior is on how much steeper than Calzetti's the curve is at 1500 and at 5000 Å. The means and widths are
-# about those of the built-in laws and of λ^−0.7 and λ^−1.3. At 1500 Å the logarithmic slope is log-normal, so
-# that dust always reddens: Calzetti's is 0.68, and the SMC's twice that.
+# The prior is on how much steeper than Calzetti's the curve is at 1500 and at 5000 Å. The means and widths
+# are about those of the built-in laws and of λ^−0.7 and λ^−1.3. At 1500 Å the logarithmic slope is
+# log-normal, so that dust always reddens: Calzetti's is 0.68, and the SMC's twice that.
 _FUV_SLOPE, _FUV_STEEPER = 0.68, (0.2, 0.3)
 _OPTICAL_TILT, _FOLLOWS = 0.13, 0.3  # a width, and the share of the FUV's tilt that it takes
 _THIN_STEEPER, _THIN, _THICK = 0.3, 0.1, 0.65  # more steepness without dust; two values of E(B−V)
