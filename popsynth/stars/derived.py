@@ -33,7 +33,7 @@ class DerivedValues:
     def __init__(self, library: Library, solutions: Solutions) -> None:
         self._library, self._solutions = library, solutions
         self._index, self._weight = library.corners(solutions.physical)
-        self._member = library.owners[:, None] == np.arange(library.count)  # [component, population]
+        self._member = library.members
         self._constant = self._member @ [p.history == "constant" for p in library.populations]
         self._bare_fuv = self._light(_FUV)[0]
         self._fuv = self._bare_fuv * self._passed(_FUV)[0]

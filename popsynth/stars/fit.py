@@ -79,7 +79,7 @@ def add_errors(
         errors = "none"
     point: Solutions | None = None
     samples: Samples | None = None
-    members = library.owners[:, None] == np.arange(library.count)
+    members = library.members
     if errors == "posterior":
         samples = sample_posterior(best, effort, rng)
         unneeded = np.mean(samples.solutions.masses @ members == 0, axis=0) > 0.16  # as `or_upper_limit`

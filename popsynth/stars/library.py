@@ -75,6 +75,7 @@ class Library:
             (p, row) for p in range(self.count) for row in _components(self.histories[p], priors[p])
         ]
         self.owners = np.array([p for p, _ in components])
+        self.members = self.owners[:, None] == np.arange(self.count)  # [component, population]
         # −1 and 1 for the younger and the older burst of an episode, and 0 for other components.
         self.sides = np.zeros(self.owners.size)
         for p in np.flatnonzero(np.array(self.histories) == "episode"):

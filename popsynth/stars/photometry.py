@@ -15,7 +15,7 @@ from popsynth.stars.model import Band
 
 FNU = u.erg / (u.s * u.cm**2 * u.Hz)
 _LN_PER_MAG = 0.4 * np.log(10)
-_MODEL_ERROR = 0.04  # of the models' broad-band colours: docs/validation.md compares them with others'
+_MODEL_ERROR = 0.04  # of the models' broad-band colours
 _RUNS = 48
 _PLAUSIBLE_AB = (0.0, 40.0)
 
